@@ -1,0 +1,1 @@
+"""A NumPy interpreter for every dialect: the reference that compiled code is held to."""

@@ -1,0 +1,142 @@
+"""Run `main`, whatever mix of levels it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from toroid.backends.interpreter.graph import run_graph_op
+from toroid.backends.interpreter.kernel import run_kernel
+from toroid.backends.interpreter.loop import run_nest
+from toroid.backends.runtime.arrays import NUMPY, Arrays
+from toroid.backends.runtime.extern import ExternCall
+from toroid.backends.runtime.literals import literal_array
+from toroid.backends.runtime.signature import Sizes, check_requirements
+from toroid.dialects import graph, host, kernel, loop
+from toroid.dialects.entry import Entry
+from toroid.dialects.types import BufferType, SizeType, layout_of
+
+
+class Interpreter:
+    def __init__(self, module: ModuleOp) -> None:
+        self.entry = Entry(module)
+        self.kernels = kernel.kernels_of(module)
+        self.externs = {op: ExternCall(op) for op in self.entry.block.ops if isinstance(op, graph.ExternBase)}
+        self.arena_bytes = host.arena_bounds(self.entry.block)
+        self.last_user: dict[SSAValue, Operation] = {
+            operand: op for op in self.entry.block.ops for inner in op.walk() for operand in inner.operands
+        }
+
+    def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> list[Any]:
+        return _Call(self, arrays, arguments, sizes).run()
+
+
+class _Call:
+    def __init__(self, program: Interpreter, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> None:
+        self.program, self.arrays, self.arguments, self.sizes = program, arrays, arguments, sizes
+        self.arena = np.zeros(max((end.evaluate(sizes) for end in program.arena_bytes), default=0), np.uint8)
+        self.values: dict[SSAValue, Any] = {
+            value: argument if isinstance(value.type, SizeType) else arrays.to_numpy(argument)
+            for value, argument in zip(program.entry.block.args, arguments, strict=True)
+        }
+
+    def run(self) -> list[Any]:
+        entry = self.program.entry
+        for op in entry.block.ops:
+            if op is entry.returns:
+                break
+            self.values.update(zip(op.results, self._op(op), strict=True))
+            for operand in {operand for inner in op.walk() for operand in inner.operands}:
+                if self.program.last_user[operand] is op and not graph.is_aliased(operand):
+                    self.values.pop(operand, None)
+        return self._results()
+
+    def _op(self, op: Operation) -> Sequence[Any]:
+        operands, sizes = [self.values[operand] for operand in op.operands], self.sizes
+        match op:
+            case loop.NestOp():
+                return run_nest(op, self.values, sizes)
+            case kernel.CallOp():
+                outputs = [self._empty(result) for result in op.results]
+                run_kernel(self.program.kernels[op.callee.data], [*self._in_memory(op), *outputs], sizes, op)
+                return outputs
+            case host.LaunchOp():
+                run_kernel(self.program.kernels[op.callee.data], operands, sizes, op)
+            case graph.ExternBase():
+                return self.program.externs[op](NUMPY, self._in_memory(op), sizes)
+            case graph.LiteralBase():
+                return [literal_array(op)]
+            case graph.AliasBase():
+                return [None]  # it is made when it is returned
+            case host.AllocOp():
+                return [self._empty(op.result)]
+            case host.PlaceOp():
+                layout = layout_of(op.result)
+                shape, strides = layout.evaluate(sizes)
+                memory = self.arena[op.at.data.evaluate(sizes) :].view(layout.dtype.numpy)
+                return [NUMPY.alias(memory, 0, shape, strides)]
+            case host.CopyOp():
+                NUMPY.copy(*operands)
+            case host.SizeOp():
+                assert isinstance(op.result.type, SizeType)
+                return [op.result.type.data.evaluate(sizes)]
+            case host.RequireOp():
+                check_requirements(op, op.conditions.data, sizes)
+            case host.FreeOp():
+                pass
+            case _:
+                return run_graph_op(op, operands, sizes)
+        return ()
+
+    def _empty(self, value: SSAValue) -> Any:
+        layout = layout_of(value)
+        return NUMPY.empty(layout.dtype, *layout.evaluate(self.sizes))
+
+    def _in_memory(self, op: Operation) -> list[Any]:
+        """The operands, with the strides that their types give."""
+        arrays = []
+        for operand in op.operands:
+            array = self.values[operand]
+            if not isinstance(operand, BlockArgument) and not isinstance(operand.type, BufferType):
+                NUMPY.copy(array, array := self._empty(operand))
+            arrays.append(array)
+        return arrays
+
+    def _exported(self, value: SSAValue) -> Any:
+        """A copy, of the caller's kind."""
+        layout = layout_of(value)
+        result = self.arrays.empty(layout.dtype, *layout.evaluate(self.sizes))
+        NUMPY.copy(self.values[value], self.arrays.to_numpy(result))
+        return result
+
+    def _results(self) -> list[Any]:
+        entry, arrays = self.program.entry, self.arrays
+        returned, overwrites = entry.returns.operands, entry.overwrites
+        roots = {
+            root: self.arguments[root.index] if isinstance(root, BlockArgument) else self._exported(root)
+            for root in (
+                value.owner.operands[0] for value in returned if isinstance(value.owner, graph.AliasBase)
+            )
+        }
+        unclaimed = {root for root in roots if not isinstance(root, BlockArgument)}
+        results = []
+        for at, value in enumerate(returned):
+            if isinstance(alias := value.owner, graph.AliasBase):
+                offset = alias.offset.data.evaluate(self.sizes)
+                results.append(
+                    arrays.alias(roots[alias.operands[0]], offset, *layout_of(value).evaluate(self.sizes))
+                )
+            elif isinstance(value.type, SizeType):
+                results.append(self.values[value])
+            elif value in unclaimed and at not in overwrites:
+                unclaimed.remove(value)
+                results.append(roots[value])
+            else:
+                results.append(self._exported(value))
+        for result, argument in overwrites.items():
+            NUMPY.copy(arrays.to_numpy(results[result]), arrays.to_numpy(self.arguments[argument]))
+        return [result for at, result in enumerate(results) if at not in overwrites]

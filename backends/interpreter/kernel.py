@@ -1,0 +1,123 @@
+"""The meaning of a kernel: one program after another, with every address checked."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from toroid.backends.runtime.arrays import NUMPY
+from toroid.backends.runtime.signature import Sizes
+from toroid.dialects import elem, kernel
+from toroid.dialects.elementwise.functions import evaluate
+from toroid.dialects.elementwise.reductions import REDUCTIONS
+from toroid.dialects.errors import CompileError, bounds_error, division_error
+from toroid.dialects.index import Expr
+from toroid.dialects.kernel import LANES, padded
+from toroid.dialects.op import yielded
+from toroid.dialects.types import dtype_of, layout_of, tile_of
+
+
+def run_kernel(function: kernel.FuncOp, buffers: Sequence[Any], sizes: Sizes, launch: Operation) -> None:
+    run = _KernelRun(dict(sizes), launch)
+    for argument, buffer in zip(function.block.args, buffers, strict=True):
+        span = layout_of(argument).span.evaluate(sizes) if buffer.size else 0
+        run.values[argument] = NUMPY.alias(buffer, 0, (span,), (1,))
+    grid = function.grid.data
+    for point in itertools.product(*(range(axis.extent.evaluate(sizes)) for axis in grid)):
+        run.names.update(zip((axis.name for axis in grid), point, strict=True))
+        run.block(function.block)
+
+
+class _KernelRun:
+    def __init__(self, names: dict[str, Any], launch: Operation) -> None:
+        self.names, self.launch = names, launch
+        self.values: dict[SSAValue, Any] = {}
+
+    def block(self, block: Block) -> list[Any]:
+        for op in block.ops:
+            results = self._op(op, [self.values[operand] for operand in op.operands])
+            self.values.update(zip(op.results, results, strict=True))
+        return [self.values[value] for value in yielded(block)]
+
+    def _op(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
+        match op:
+            case elem.ApplyOp():
+                return [evaluate(op.FUNCTION.name, operands, dtype_of(op.result))]
+            case elem.ConstantOp():
+                return [np.full(tile_of(op.result).shape, op.value, dtype_of(op.result).numpy)]
+            case kernel.LoadOp():
+                active, offsets = self._addresses(op, operands[0])
+                tile = np.zeros(op.shape, operands[0].dtype)
+                tile[active] = operands[0][offsets]
+                return [tile]
+            case kernel.StoreOp():
+                active, offsets = self._addresses(op, operands[1])
+                operands[1][offsets] = operands[0][active]
+            case kernel.BroadcastOp():
+                return [np.broadcast_to(operands[0], tile_of(op.result).shape)]
+            case kernel.ValueOp():
+                return [self._lanes(op.index.data, op.shape)]
+            case kernel.MaskOp():
+                return [self._holds(op.conditions.data, op.shape)]
+            case kernel.ForOp():
+                for step in range(op.start.data.evaluate(self.names), op.stop.data.evaluate(self.names)):
+                    self.names[op.counter.data] = step
+                    self.values.update(zip(op.block.args, operands, strict=True))
+                    operands = self.block(op.block)
+                return operands
+            case kernel.IfOp():
+                return self.block((op.then if self._holds(op.conditions.data, ()) else op.otherwise).block)
+            case kernel.ScratchOp():
+                return [np.zeros(layout_of(op.result).count.evaluate(self.names), dtype_of(op.result).numpy)]
+            case kernel.BindIndexOp():
+                active = self._holds(op.conditions.data, op.shape)
+                if np.any(active & ((operands[0] < 0) | (operands[0] >= op.bound.evaluate(self.names)))):
+                    raise bounds_error(self.launch)
+                self.names[op.index_name] = np.where(active, operands[0], 0)
+            case kernel.CheckDivisorOp():
+                if not operands[0].all():
+                    raise division_error(self.launch)
+            case kernel.ReduceOp() | kernel.ScanOp():
+                return _along_lane(op, operands)
+            case kernel.DotOp():
+                lhs, rhs, addend = (tile.reshape(padded(tile.shape, 2)) for tile in operands)
+                with np.errstate(all="ignore"):
+                    return [(addend + lhs @ rhs).reshape(operands[2].shape)]
+        return ()
+
+    def _lanes(self, expr: Expr, shape: tuple[int, ...]) -> Any:
+        self.names.update(
+            zip(LANES, reversed(np.indices(padded(shape, len(LANES)), sparse=True)), strict=True)
+        )
+        value = np.asarray(expr.evaluate(self.names), np.int64)
+        return np.broadcast_to(value, padded(shape, len(LANES))).reshape(shape)
+
+    def _holds(self, conditions: Sequence[Expr], shape: tuple[int, ...]) -> Any:
+        holds = np.ones(shape, bool)
+        for condition in conditions:
+            holds &= self._lanes(condition, shape) >= 0
+        return holds
+
+    def _addresses(self, op: kernel.Access, memory: Any) -> tuple[Any, Any]:
+        active = self._holds(op.conditions.data, op.shape)
+        offsets = self._lanes(op.offset.data, op.shape)[active]
+        if offsets.size and not 0 <= offsets.min() <= offsets.max() < memory.size:
+            raise CompileError(
+                f"{op.name}: the address {op.offset.data} leaves a buffer of {memory.size} elements", op
+            )
+        return active, offsets
+
+
+def _along_lane(op: kernel.ReduceOp | kernel.ScanOp, operands: list[Any]) -> list[Any]:
+    reduction, dim, dtype = REDUCTIONS[op.kind.data], len(LANES) - 1 - op.lane.data, dtype_of(op.input)
+    tile = operands[0].reshape(padded(operands[0].shape, len(LANES)))
+    if isinstance(op, kernel.ReduceOp):
+        results = list(reduction.reduce(tile, (dim,), dtype))
+    else:
+        scanned = evaluate(reduction.function, [operands[1], reduction.scan(tile, dim, dtype)], dtype)
+        results = [scanned, np.take(scanned, [-1], dim)]
+    return [value.reshape(tile_of(result).shape) for value, result in zip(results, op.results, strict=True)]

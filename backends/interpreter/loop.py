@@ -1,0 +1,151 @@
+"""The meaning of a loop nest.
+
+All iterations run at once: each axis is one more leading dimension of the arrays that stand for scalars.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from toroid.backends.runtime.signature import Sizes
+from toroid.dialects import elem, loop
+from toroid.dialects.elementwise.functions import evaluate
+from toroid.dialects.elementwise.reductions import REDUCTIONS
+from toroid.dialects.errors import CompileError, bounds_error, division_error
+from toroid.dialects.op import yielded
+from toroid.dialects.types import dtype_of, layout_of
+
+
+@dataclass(frozen=True)
+class _Domain:
+    names: Mapping[str, Any]
+    shape: tuple[int, ...] = ()
+    """The innermost axis first."""
+    active: Any = True
+
+    def inside(self, op: loop.Loop) -> _Domain:
+        names, shape = dict(self.names), self.shape
+        for name, extent in op.axes.data:
+            shape = (max(extent.evaluate(self.names), 0), *shape)
+            names[name] = np.arange(shape[0]).reshape((-1,) + (1,) * (len(shape) - 1))
+        return _Domain(names, shape, self.active)
+
+
+def run_nest(nest: loop.NestOp, tensors: Mapping[SSAValue, Any], sizes: Sizes) -> list[Any]:
+    results = [
+        np.zeros(layout_of(result).evaluate(sizes)[0], dtype_of(result).numpy) for result in nest.results
+    ]
+    values = {tensor: tensors[tensor] for tensor in nest.inputs()} | dict(
+        zip(nest.block.args, results, strict=True)
+    )
+    domain = _Domain(sizes).inside(nest)
+    if 0 not in domain.shape:
+        _NestRun(values).block(nest.block, domain)
+    return results
+
+
+class _NestRun:
+    def __init__(self, values: dict[SSAValue, Any]) -> None:
+        self.values = values
+        self.owners: dict[SSAValue, tuple[Any, ...]] = {}
+        """A local has a copy for each iteration around it. This indexes the copies."""
+
+    def block(self, block: Block, domain: _Domain) -> list[Any]:
+        for op in block.ops:
+            if isinstance(op, loop.BindIndexOp):
+                index = self.values[op.value]
+                if np.any(domain.active & ((index < 0) | (index >= op.bound.evaluate(domain.names)))):
+                    raise bounds_error(op)
+                domain = replace(domain, names={**domain.names, op.index_name: index})
+            else:
+                self.values.update(zip(op.results, self._op(op, domain), strict=True))
+        return [self.values[value] for value in yielded(block)]
+
+    def _op(self, op: Operation, domain: _Domain) -> Sequence[Any]:
+        operands = [self.values[operand] for operand in op.operands]
+        match op:
+            case elem.ConstantOp():
+                return [np.array(op.value, dtype_of(op.result).numpy)]
+            case elem.ApplyOp():
+                return [evaluate(op.FUNCTION.name, operands, dtype_of(op.result))]
+            case loop.ValueOp():
+                return [np.asarray(op.index.data.evaluate(domain.names), np.int64)]
+            case loop.LoadOp():
+                index = self._index(op, domain)
+                return [
+                    np.asarray(operands[0][index]) if operands[0].size else np.zeros((), operands[0].dtype)
+                ]
+            case loop.StoreOp():
+                value, *index = np.broadcast_arrays(operands[0], *self._index(op, domain))
+                operands[1][tuple(index)] = value if index else value.reshape(-1)[0]
+            case loop.LocalOp():
+                self.owners[op.result] = tuple(np.indices(domain.shape, sparse=True))
+                return [
+                    np.zeros(
+                        domain.shape + layout_of(op.result).evaluate(domain.names)[0],
+                        dtype_of(op.result).numpy,
+                    )
+                ]
+            case loop.CheckDivisorOp():
+                if np.any(domain.active & (operands[0] == 0)):
+                    raise division_error(op)
+            case loop.IfOp():
+                holds: Any = np.True_
+                for condition in op.conditions.data:
+                    holds = holds & (condition.evaluate(domain.names) >= 0)
+                then = self.block(op.then.block, replace(domain, active=domain.active & holds))
+                otherwise = self.block(op.otherwise.block, replace(domain, active=domain.active & ~holds))
+                return [np.where(holds, a, b) for a, b in zip(then, otherwise, strict=True)]
+            case loop.ScanOp():
+                return [
+                    REDUCTIONS[op.kind.data].scan(
+                        np.broadcast_to(operands[0], domain.shape), 0, dtype_of(op.result)
+                    )
+                ]
+            case loop.ForOp():
+                return self._loop(op, domain)
+            case loop.ContractOp():
+                return [self._contract(op, domain)]
+        return ()
+
+    def _index(self, op: loop.Access, domain: _Domain) -> tuple[Any, ...]:
+        index = []
+        for expr, size in zip(op.index.data, layout_of(op.tensor).evaluate(domain.names)[0], strict=True):
+            position = expr.evaluate(domain.names)
+            if np.any(domain.active & ((position < 0) | (position >= size))):
+                raise CompileError(f"{op.name}: the index {expr} leaves a dimension of size {size}", op)
+            index.append(np.clip(position, 0, max(size - 1, 0)))
+        return (*self.owners.get(op.tensor, ()), *index)
+
+    def _loop(self, op: loop.ForOp, domain: _Domain) -> list[Any]:
+        inside, dims = domain.inside(op), tuple(range(len(op.axes.data)))
+        dtypes = [dtype_of(value) for value in yielded(op.block)]
+        values = (
+            [np.zeros((), dtype.numpy) for dtype in dtypes]
+            if 0 in inside.shape
+            else self.block(op.block, inside)
+        )
+        return [
+            part.reshape(domain.shape)
+            for reduction, value, dtype in zip(op.reductions, values, dtypes, strict=True)
+            for part in reduction.reduce(np.broadcast_to(value, inside.shape), dims, dtype)
+        ]
+
+    def _contract(self, op: loop.ContractOp, domain: _Domain) -> Any:
+        inside, dtype = domain.inside(op), dtype_of(op.result)
+        if 0 in inside.shape:
+            return np.zeros((), dtype.numpy)
+        along = np.empty((inside.shape[0],) + (1,) * len(domain.shape), bool)
+        wide = np.float64 if dtype.is_float else dtype.numpy
+        factors = [
+            np.broadcast_arrays(self.block(r.block, inside)[0], along)[0].astype(wide) for r in op.regions
+        ]
+        with np.errstate(all="ignore"):
+            return np.asarray(np.einsum("k...,k...->...", *factors, optimize=dtype.is_float)).astype(
+                dtype.numpy
+            )

@@ -1,0 +1,164 @@
+"""Loads and stores of tiles: the cheapest instructions that the shape of the address allows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from toroid.backends.llvm.indices import Row, Tile, row_positions, row_width
+from toroid.backends.llvm.tiles import transposed
+from toroid.backends.llvm.vectors import (
+    Vectors,
+    element_type,
+    mangled,
+    operand,
+    stored_dtype,
+    text_of,
+    typed,
+    vector_of,
+    width_of,
+)
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.index import Expr
+from toroid.dialects.kernel import LANES, MAX_SHUFFLED_STRIDE, TileShape
+
+ZEROS = "@zeros = private constant [8 x i8] zeroinitializer, align 8"
+"""What a masked-off scalar load reads."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The elements that one op touches."""
+
+    vectors: Vectors
+    names: Mapping[str, Tile]
+    base: str
+    dtype: DType
+    shape: TileShape
+    offset: Expr
+    conditions: Sequence[Expr]
+
+    def load(self) -> Tile:
+        if (columns := self._by_columns()) is not None:
+            return transposed(self.vectors, columns.load())
+        return Tile(
+            self.shape, [self.vectors.from_bits(self._load_row(row), self.dtype) for row in self._rows()]
+        )
+
+    def store(self, tile: Tile) -> None:
+        if (columns := self._by_columns()) is not None:
+            columns.store(transposed(self.vectors, tile))
+            return
+        for row, value in zip(self._rows(), tile.rows, strict=True):
+            self._store_row(row, self.vectors.to_bits(value))
+
+    def _rows(self) -> list[Row]:
+        return [Row(self.vectors, self.names, at, row_width(self.shape)) for at in row_positions(self.shape)]
+
+    def _by_columns(self) -> Memory | None:
+        """The same square with its lanes swapped, if that makes its rows contiguous."""
+        side = row_width(self.shape)
+        if self.shape != (side, side) or side & (side - 1):
+            return None
+        if self.offset.stride(LANES[1]) != 1 or self.offset.stride(LANES[0]) in (0, 1):
+            return None
+        if any(
+            name in self.names and self.names[name].shape
+            for e in (self.offset, *self.conditions)
+            for name in e.names
+        ):
+            return None
+        swap = {LANES[0]: Expr.of(LANES[1]), LANES[1]: Expr.of(LANES[0])}
+        return replace(
+            self,
+            offset=self.offset.substitute(swap),
+            conditions=[c.substitute(swap) for c in self.conditions],
+        )
+
+    @property
+    def _stored(self) -> DType:
+        return stored_dtype(self.dtype)
+
+    def _stride(self, row: Row) -> int | None:
+        _, varying = row.parts(self.offset)
+        stride = None if row.is_indirect(varying) else varying.stride(LANES[0])
+        return None if stride is None else stride.constant
+
+    def _first(self, row: Row, shift: int = 0) -> str:
+        """A pointer to the part of the address that all lanes share."""
+        offset = row.scalar(row.parts(self.offset)[0] + shift)
+        return self.vectors.function.value(
+            f"getelementptr {element_type(self._stored)}, ptr {self.base}, i64 {offset}"
+        )
+
+    def _pointers(self, row: Row) -> tuple[str, str]:
+        offsets = self.vectors.splat(row.value(row.parts(self.offset)[1]), row.width)
+        address = f"getelementptr {element_type(self._stored)}, ptr {self._first(row)}, {operand(offsets)}"
+        return f"<{row.width} x ptr> align {self.dtype.size}", self.vectors.function.value(address)
+
+    def _full(self, mask: Term | None, width: int) -> Term:
+        return (
+            self.vectors.number(True, DType.BOOL, width) if mask is None else self.vectors.splat(mask, width)
+        )
+
+    def _load_row(self, row: Row) -> Term:
+        vectors, stride, width = self.vectors, self._stride(row), row.width
+        regular = not any(map(row.is_indirect, self.conditions))
+        if stride == 1:
+            return self._read(self._first(row), width, row.mask(self.conditions))
+        if stride == -1 and regular:
+            backwards = range(width - 1, -1, -1)
+            span = self._read(self._first(row, 1 - width), width, row.mask(self.conditions, backwards))
+            return vectors.shuffle(span, None, backwards)
+        if stride is not None and 1 < stride <= MAX_SHUFFLED_STRIDE and regular:
+            # Read all that lies between the first lane and the last, which is in the buffer if they are.
+            cells = range(width * stride)
+            wanted = vectors.numbers(
+                [cell % stride == 0 if self.conditions else cell <= cells[-stride] for cell in cells],
+                DType.BOOL,
+            )
+            mask = row.mask(self.conditions, [cell // stride for cell in cells])
+            span = self._read(self._first(row), len(cells), wanted if mask is None else wanted & mask)
+            return vectors.shuffle(span, None, cells[::stride])
+        mask = row.mask(self.conditions)
+        if stride == 0 and (mask is None or width_of(mask) == 1):
+            return vectors.splat(self._read(self._first(row), 1, mask), width)
+        return self._masked_read("gather", f"v{width}p0", self._pointers(row), self._full(mask, width))
+
+    def _read(self, pointer: str, width: int, mask: Term | None) -> Term:
+        if mask is not None and width > 1:
+            return self._masked_read(
+                "load", "p0", (f"ptr align {self.dtype.size}", pointer), self._full(mask, width)
+            )
+        if mask is not None:
+            pointer = self.vectors.function.value(f"select {operand(mask)}, ptr {pointer}, ptr @zeros")
+        vector = vector_of(element_type(self._stored), width)
+        return self.vectors.emit(
+            f"load {vector}, ptr {pointer}, align {self.dtype.size}", self._stored, width
+        )
+
+    def _masked_read(self, how: str, pointer_suffix: str, pointer: tuple[str, str], mask: Term) -> Term:
+        zero = self.vectors.number(0, self._stored, width_of(mask))
+        name = f"@llvm.masked.{how}.{mangled(self._stored, width_of(mask))}.{pointer_suffix}"
+        text = self.vectors.function.call(typed(zero)[0], name, [pointer, typed(mask), typed(zero)])
+        return self.vectors.term(text, self._stored, width_of(mask))
+
+    def _store_row(self, row: Row, value: Term) -> None:
+        function, width, mask = self.vectors.function, row.width, row.mask(self.conditions)
+        overload = mangled(self._stored, width)
+
+        def write() -> Sequence[str]:
+            function.do(f"store {operand(value)}, ptr {self._first(row)}, align {self.dtype.size}")
+            return ()
+
+        if width > 1 and self._stride(row) != 1:
+            arguments = [typed(value), self._pointers(row), typed(self._full(mask, width))]
+            function.call("void", f"@llvm.masked.scatter.{overload}.v{width}p0", arguments)
+        elif mask is None:
+            write()
+        elif width_of(mask) == 1:
+            function.branch(text_of(mask), (), write, tuple)
+        else:
+            pointer = f"ptr align {self.dtype.size}", self._first(row)
+            function.call("void", f"@llvm.masked.store.{overload}.p0", [typed(value), pointer, typed(mask)])

@@ -1,0 +1,197 @@
+"""Print a whole module as LLVM: its kernels, and the host program that launches them.
+
+    i64 @toroid_main(ptr %frame, i64 %stage)
+
+Extern calls cut the host program into stages, and the caller runs those calls between them. The frame is an
+array of words: the `FRAME_HEADER`, then the sizes of `main`, then the address of each buffer that is not in
+the arena. The result is zero, or a `Status` plus `STATUS_COUNT` times the number of the launch that failed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from toroid.backends.llvm.function import Function
+from toroid.backends.llvm.indices import Row, Tile
+from toroid.backends.llvm.kernel import Status, print_kernel, symbol_of
+from toroid.backends.llvm.memory import ZEROS
+from toroid.backends.llvm.vectors import Vectors
+from toroid.dialects import host, kernel
+from toroid.dialects.dtypes import DType
+from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError
+from toroid.dialects.fields import count
+from toroid.dialects.index import Expr
+from toroid.dialects.target import Target
+from toroid.dialects.types import BufferType, TensorType, layout_of
+
+ENTRY_SYMBOL = "toroid_main"
+FRAME_HEADER = ("parallel_for", "threads", "scratch", "scratch_bytes", "arena")
+"""`launch.ll` reads the first four."""
+STATUS_COUNT = len(Status)
+
+
+@dataclass
+class Stage:
+    """The caller allocates, native code runs, and then the caller runs an extern op."""
+
+    allocations: list[SSAValue] = field(default_factory=list)
+    native: list[Operation] = field(default_factory=list)
+    extern: host.ExternOp | None = None
+    frees: list[SSAValue] = field(default_factory=list)
+    """The buffers that are dead after all that."""
+
+
+class HostProgram:
+    def __init__(self, module: ModuleOp) -> None:
+        self.entry = Entry(module)
+        self.kernels = kernel.kernels_of(module)
+        self.stages = [Stage()]
+        block = self.entry.block
+        for op in block.ops:
+            if op.dialect_name() not in ("host", "func") or any(
+                isinstance(t, TensorType) for t in op.operand_types
+            ):
+                raise CompileError(
+                    f"{op.name} must be lowered before code is generated: run the cpu pipeline", op
+                )
+            self._add_to_stage(op)
+        self.launches = [op for op in block.ops if isinstance(op, host.LaunchOp)]
+        touched = (operand for stage in self.stages for op in stage.native for operand in op.operands)
+        self.framed = [
+            buffer for buffer in dict.fromkeys(touched) if not isinstance(buffer.owner, host.PlaceOp)
+        ]
+        """The buffers whose addresses are in the frame."""
+
+    def _add_to_stage(self, op: Operation) -> None:
+        if isinstance(op, host.FreeOp):
+            self.stages[-1].frees.append(op.buffer)
+        elif isinstance(op, host.AllocOp | host.LaunchOp | host.CopyOp | host.ExternOp):
+            if self.stages[-1].extern is not None:
+                self.stages.append(Stage())
+            if isinstance(op, host.ExternOp):
+                self.stages[-1].extern = op
+            elif isinstance(op, host.AllocOp):
+                self.stages[-1].allocations.append(op.result)
+            else:
+                self.stages[-1].native.append(op)
+
+
+def print_module(program: HostProgram, target: Target) -> str:
+    declarations: dict[str, str] = {}
+    shared: dict[str, set[int]] = defaultdict(set)
+    for launch in program.launches:
+        buffers = list(launch.operands)
+        shared[launch.callee.data].update(
+            at for at, buffer in enumerate(buffers) if buffers.count(buffer) > 1
+        )
+    functions = [
+        print_kernel(program.kernels[name], arguments, declarations) for name, arguments in shared.items()
+    ]
+    main = _HostPrinter(program, Function(declarations)).text()
+    width = 8 * target.vector_bytes
+    return "\n\n".join(
+        [
+            f'target triple = "{target.triple}"\n{ZEROS}',
+            *functions,
+            main,
+            resources.files(__package__).joinpath("launch.ll").read_text(),
+            "\n".join(declarations.values()),
+            f'attributes #0 = {{ nounwind noinline "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}\n',
+        ]
+    )
+
+
+class _HostPrinter:
+    def __init__(self, program: HostProgram, function: Function) -> None:
+        self.program, self.function = program, function
+        vectors = Vectors(function)
+        words = max((len(f.block.args) + len(f.sizes()) for f in program.kernels.values()), default=0)
+        self.arguments = function.value(f"alloca [{words} x i64]")
+        self.arena = self._word("ptr", FRAME_HEADER.index("arena"))
+        sizes = {
+            name: self._word("i64", len(FRAME_HEADER) + at) for at, name in enumerate(program.entry.sizes)
+        }
+        self.row = Row(
+            vectors, {name: Tile((), [vectors.term(text, DType.I64)]) for name, text in sizes.items()}
+        )
+        self.slots = {buffer: len(FRAME_HEADER) + len(sizes) + at for at, buffer in enumerate(program.framed)}
+        self.sizes = {name: function_op.sizes() for name, function_op in program.kernels.items()}
+        self.numbers = {launch: at for at, launch in enumerate(program.launches)}
+
+    def text(self) -> str:
+        function, stages = self.function, self.program.stages
+        cases = " ".join(f"i64 {at}, label %stage{at}" for at in range(len(stages)))
+        function.do(f"switch i64 %stage, label %stage0 [{cases}]")
+        for at, stage in enumerate(stages):
+            function.start(f"stage{at}")
+            for op in stage.native:
+                if isinstance(op, host.LaunchOp):
+                    self._launch(op)
+                else:
+                    self._copy(op.operands[0], op.operands[1])
+            function.do("ret i64 0")
+        # It is all calls, so optimising it would cost time and gain none.
+        return function.text(f"i64 @{ENTRY_SYMBOL}(ptr %frame, i64 %stage) nounwind noinline optnone")
+
+    def _word(self, kind: str, at: int) -> str:
+        return self.function.value(
+            f"load {kind}, ptr {self.function.value(f'getelementptr i64, ptr %frame, i64 {at}')}"
+        )
+
+    def _address(self, buffer: SSAValue) -> str:
+        if isinstance(place := buffer.owner, host.PlaceOp):
+            return self.function.value(
+                f"getelementptr i8, ptr {self.arena}, i64 {self.row.scalar(place.at.data)}"
+            )
+        return self._word("ptr", self.slots[buffer])
+
+    def _launch(self, op: host.LaunchOp) -> None:
+        function, callee = self.function, self.program.kernels[op.callee.data]
+        words = [f"ptr {self._address(buffer)}" for buffer in op.operands]
+        words += [f"i64 {self.row.scalar(Expr.of(name))}" for name in self.sizes[op.callee.data]]
+        for at, word in enumerate(words):
+            function.do(
+                f"store {word}, ptr {function.value(f'getelementptr i64, ptr {self.arguments}, i64 {at}')}"
+            )
+        programs, threads = self.row.scalar(count(callee.grid.data)), self.row.scalar(callee.threads.data)
+        status = function.value(
+            f"call i64 @launch(ptr %frame, ptr {symbol_of(op.callee.data)}, ptr {self.arguments}, i64 {programs}, i64 {threads})"
+        )
+        if kernel.can_fail(callee):
+            code = function.value(f"add i64 {status}, {STATUS_COUNT * self.numbers[op]}")
+            function.return_if(function.value(f"icmp ne i64 {status}, 0"), code)
+
+    def _copy(self, source: SSAValue, destination: SSAValue) -> None:
+        assert isinstance(source.type, BufferType)
+        layout, function = layout_of(source), self.function
+        dense = layout.dense_order is not None
+        run = self.row.scalar((layout.count if dense else Expr.of(1)) * layout.dtype.size)
+
+        def copy(dims: Sequence[tuple[Expr, Expr]], offset: str) -> Sequence[str]:
+            if not dims:
+                ends = [function.value(f"getelementptr i8, ptr {base}, i64 {offset}") for base in bases]
+                function.call(
+                    "void",
+                    "@llvm.memmove.p0.p0.i64",
+                    [("ptr", ends[0]), ("ptr", ends[1]), ("i64", run), ("i1", "0")],
+                )
+                return ()
+            step = self.row.scalar(dims[0][1] * layout.dtype.size)
+
+            def body(counter: str, _: list[str]) -> Sequence[str]:
+                return copy(
+                    dims[1:],
+                    function.value(f"add i64 {offset}, {function.value(f'mul i64 {counter}, {step}')}"),
+                )
+
+            return function.loop("0", self.row.scalar(dims[0][0]), (), body)
+
+        bases = [self._address(destination), self._address(source)]
+        copy([] if dense else list(zip(layout.shape, layout.strides, strict=True)), "0")

@@ -1,0 +1,254 @@
+"""Elementwise functions and shuffles on LLVM vectors.
+
+A value here is a `Term` that holds a `Register`: a vector, or a scalar if its width is one. In registers a
+bool is an `i1`, and an f16 or a bf16 is a `float` that has been rounded to that type.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from toroid.backends.llvm.function import Function, Typed
+from toroid.dialects.dtypes import DType, Number
+from toroid.dialects.elementwise import functions
+from toroid.dialects.elementwise.term import Term
+
+_NEVER_ROUNDS = ("select", "max", "min", "neg", "abs", "copysign", "floor", "ceil", "trunc", "round")
+_SIGNED = {1: DType.I8, 2: DType.I16, 4: DType.I32, 8: DType.I64}
+
+
+class Register(NamedTuple):
+    text: str
+    width: int
+
+
+def element_type(dtype: DType) -> str:
+    if dtype.is_float:
+        return "double" if dtype is DType.F64 else "float"
+    return "i1" if dtype is DType.BOOL else f"i{8 * dtype.size}"
+
+
+def vector_of(element: str, width: int) -> str:
+    return element if width == 1 else f"<{width} x {element}>"
+
+
+def type_of(term: Term) -> str:
+    return vector_of(element_type(term.dtype), width_of(term))
+
+
+def width_of(term: Term) -> int:
+    return int(term.value.width)
+
+
+def text_of(term: Term) -> str:
+    return str(term.value.text)
+
+
+def typed(term: Term) -> Typed:
+    return type_of(term), text_of(term)
+
+
+def operand(term: Term) -> str:
+    return f"{type_of(term)} {text_of(term)}"
+
+
+def mangled(dtype: DType, width: int) -> str:
+    """The suffix that names an overload of an intrinsic."""
+    element = {"float": "f32", "double": "f64"}.get(element_type(dtype), element_type(dtype))
+    return element if width == 1 else f"v{width}{element}"
+
+
+def _literal(value: Number, dtype: DType) -> str:
+    if dtype.is_float:
+        return "0x" + struct.pack(">d", value).hex()
+    return str(int(value) if dtype is DType.BOOL else _SIGNED[dtype.size].convert(value))
+
+
+class Vectors:
+    """The `Emitter` for LLVM."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def term(self, text: str, dtype: DType, width: int = 1) -> Term:
+        return Term(self, Register(text, width), dtype)
+
+    def emit(self, instruction: str, dtype: DType, width: int) -> Term:
+        return self.term(self.function.value(instruction), dtype, width)
+
+    def number(self, value: Number, dtype: DType, width: int = 1) -> Term:
+        text = _literal(value, dtype)
+        return self.term(text if width == 1 else f"splat ({element_type(dtype)} {text})", dtype, width)
+
+    def numbers(self, values: Sequence[Number], dtype: DType) -> Term:
+        if len(values) == 1:
+            return self.number(values[0], dtype)
+        element = element_type(dtype)
+        return self.term(
+            f"<{', '.join(f'{element} {_literal(v, dtype)}' for v in values)}>", dtype, len(values)
+        )
+
+    def constant(self, value: Number, like: Term) -> Term:
+        return self.number(value, like.dtype, width_of(like))
+
+    def splat(self, term: Term, width: int) -> Term:
+        if width_of(term) == width:
+            return term
+        vector = vector_of(element_type(term.dtype), width)
+        first = self.function.value(f"insertelement {vector} poison, {operand(term)}, i64 0")
+        return self.emit(
+            f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer",
+            term.dtype,
+            width,
+        )
+
+    def shuffle(self, left: Term, right: Term | None, lanes: Sequence[int]) -> Term:
+        """Pick lanes from `left` followed by `right`."""
+        if len(lanes) == 1:
+            source = left if right is None or lanes[0] < width_of(left) else right
+            if width_of(source) == 1:
+                return source
+            return self.emit(
+                f"extractelement {operand(source)}, i64 {lanes[0] % width_of(left)}", left.dtype, 1
+            )
+        second = f"{type_of(left)} poison" if right is None else operand(right)
+        order = operand(self.numbers(lanes, DType.I32))
+        return self.emit(f"shufflevector {operand(left)}, {second}, {order}", left.dtype, len(lanes))
+
+    def any(self, mask: Term) -> str:
+        if width_of(mask) == 1:
+            return text_of(mask)
+        return self.function.call(
+            "i1", f"@llvm.vector.reduce.or.{mangled(DType.BOOL, width_of(mask))}", [typed(mask)]
+        )
+
+    def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
+        width = max(map(width_of, operands))
+        operands = [self.splat(each, width) for each in operands]
+        if dtype is not None and function in ("cast", "bitcast"):
+            return (self._cast if function == "cast" else self._bitcast)(operands[0], dtype)
+        own = operands[-1].dtype
+        if own.widened is own:
+            return self._spelled(functions.FUNCTIONS[function], operands)
+        result = self.apply(function, [each.cast(each.dtype.widened) for each in operands])
+        if result.dtype is DType.BOOL:
+            return result
+        return Term(self, result.value, own) if function in _NEVER_ROUNDS else result.cast(own)
+
+    def _spelled(self, function: functions.Function, operands: Sequence[Term]) -> Term:
+        x = operands[-1]
+        spelling = function.llvm_spelling(x.dtype)
+        if spelling is None or function.expansion_limit is not None:
+            assert function.expansion is not None, function.name
+            result = function.expansion(*operands)
+            if spelling is None or function.expansion_limit is None:
+                return result
+            far = abs(x) > function.expansion_limit
+            (text,) = self.function.branch(
+                self.any(far),
+                [type_of(x)],
+                lambda: [text_of(far.select(self._instruction(spelling, operands, x.dtype), result))],
+                lambda: [text_of(result)],
+                unlikely=True,
+            )
+            return self.term(text, x.dtype, width_of(x))
+        if function.divides and not x.dtype.is_float:
+            return self._divide(spelling, *operands)
+        if function.name in ("shl", "shr"):
+            return self._shift(spelling, *operands)
+        return self._instruction(spelling, operands, function.result_dtype([x.dtype]))
+
+    def _instruction(self, spelling: str, operands: Sequence[Term], dtype: DType) -> Term:
+        x = operands[-1]
+        if spelling.startswith("@"):
+            name = f"{spelling}.{mangled(x.dtype, width_of(x))}"
+            return self.term(
+                self.function.call(type_of(x), name, [typed(each) for each in operands]), dtype, width_of(x)
+            )
+        listed = ", ".join(map(operand if spelling == "select" else text_of, operands))
+        return self.emit(
+            f"{spelling} {'' if spelling == 'select' else type_of(x) + ' '}{listed}", dtype, width_of(x)
+        )
+
+    def _divide(self, spelling: str, a: Term, b: Term) -> Term:
+        """The hardware traps on a zero divisor, and on the most negative number over -1."""
+        zero = b.apply("eq", 0)
+        negates = b.apply("eq", -1) if b.dtype.kind == "i" else zero
+        result = self._instruction(spelling, [a, (zero | negates).select(1, b)], a.dtype)
+        return zero.select(0, negates.select(-a, result)) if spelling.endswith("div") else result
+
+    def _shift(self, spelling: str, a: Term, count: Term) -> Term:
+        """LLVM gives poison for a count outside the width."""
+        last = 8 * a.dtype.size - 1
+        inside = self._instruction("icmp ule", [count, count.like(last)], DType.BOOL)
+        shifted = self._instruction(spelling, [a, inside.select(count, last)], a.dtype)
+        return shifted if spelling == "ashr" else inside.select(shifted, 0)
+
+    def convert(self, how: str, term: Term, dtype: DType) -> Term:
+        return self.emit(
+            f"{how} {operand(term)} to {vector_of(element_type(dtype), width_of(term))}",
+            dtype,
+            width_of(term),
+        )
+
+    def _cast(self, x: Term, dtype: DType) -> Term:
+        source = x.dtype
+        if source is dtype:
+            return x
+        if source.widened is not source:
+            return Term(self, x.value, source.widened).cast(dtype)
+        if dtype.widened is not dtype:
+            return self.from_bits(self._narrowed(x.cast(DType.F32), dtype), dtype)
+        if dtype is DType.BOOL:
+            return x.apply("ne", 0)
+        if source.is_float and dtype.is_float:
+            return self.convert("fpext" if dtype.size > source.size else "fptrunc", x, dtype)
+        if dtype.is_float:
+            return self.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
+        if source.is_float:
+            # As in PyTorch, a narrow integer wraps. Out of range the value is unspecified, but it is a value.
+            wide = dtype if dtype in (DType.I32, DType.U64) else DType.I32 if dtype.size < 4 else DType.I64
+            whole = self.convert("fptoui" if wide is DType.U64 else "fptosi", x, wide)
+            return self.emit(f"freeze {operand(whole)}", wide, width_of(x)).cast(dtype)
+        if source is DType.BOOL or dtype.size > source.size:
+            return self.convert("sext" if source.kind == "i" else "zext", x, dtype)
+        return self.convert("trunc", x, dtype) if dtype.size < source.size else Term(self, x.value, dtype)
+
+    def _narrowed(self, x: Term, dtype: DType) -> Term:
+        """The bits of the f16 or bf16 nearest to an f32."""
+        width = width_of(x)
+        if dtype is DType.F16:
+            half = self.function.value(f"fptrunc {operand(x)} to {vector_of('half', width)}")
+            return self.emit(
+                f"bitcast {vector_of('half', width)} {half} to {vector_of('i16', width)}", DType.U16, width
+            )
+        bits = x.bitcast(DType.U32)
+        return (x.is_nan().select(0x7FC00000, bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).cast(DType.U16)
+
+    def _bitcast(self, x: Term, dtype: DType) -> Term:
+        if x.dtype.size == 2:
+            return self.from_bits(self.to_bits(x), dtype)
+        return self.convert("bitcast", x, dtype)
+
+    def to_bits(self, x: Term) -> Term:
+        """A value as memory holds it."""
+        if x.dtype is DType.BF16:
+            return (x.cast(DType.F32).bitcast(DType.U32) >> 16).cast(DType.U16)
+        return self._narrowed(x, DType.F16) if x.dtype is DType.F16 else x.cast(stored_dtype(x.dtype))
+
+    def from_bits(self, bits: Term, dtype: DType) -> Term:
+        width = width_of(bits)
+        if dtype is DType.BF16:
+            return Term(self, (bits.cast(DType.U32) << 16).bitcast(DType.F32).value, dtype)
+        if dtype is DType.F16:
+            half = self.function.value(f"bitcast {operand(bits)} to {vector_of('half', width)}")
+            return self.emit(
+                f"fpext {vector_of('half', width)} {half} to {vector_of('float', width)}", dtype, width
+            )
+        return bits.cast(dtype)
+
+
+def stored_dtype(dtype: DType) -> DType:
+    return DType.U8 if dtype is DType.BOOL else dtype if dtype.widened is dtype else DType.U16

@@ -1,0 +1,154 @@
+"""Check the arguments of a call against `main`, and bind the size symbols."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from toroid.backends.runtime.arrays import Arrays, Description, same_strides
+from toroid.dialects.entry import Entry, defining_exprs
+from toroid.dialects.errors import describe, position_of
+from toroid.dialects.index import Expr
+from toroid.dialects.op import Op
+from toroid.dialects.syntax import format_condition, joined
+from toroid.dialects.types import Layout, SizeType, layout_of
+
+Sizes = Mapping[str, int]
+
+
+class Executable(Protocol):
+    def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> list[Any]:
+        """Takes arguments that match the signature exactly. Gives the results that overwrite no argument."""
+
+
+class Bound(NamedTuple):
+    arguments: list[Any]
+    """Those given, or copies with the strides that the program expects."""
+    sizes: Sizes
+
+
+class Signature:
+    def __init__(self, entry: Entry) -> None:
+        arguments = entry.block.args
+        self.names = [
+            f"argument {x.index}" + (f" (%{x.name_hint})" if x.name_hint else "") for x in arguments
+        ]
+        self.layouts = [None if isinstance(x.type, SizeType) else layout_of(x) for x in arguments]
+        self.overwritten = sorted(entry.overwrites.values())
+        self._exprs = [defining_exprs(x.type) for x in arguments]
+        self._sources: dict[str, tuple[int, int]] = {}
+        """For each size, an argument and a position among its sizes and then strides. Sizes are preferred."""
+        for strides in (False, True):
+            for argument, (exprs, layout) in enumerate(zip(self._exprs, self.layouts, strict=True)):
+                for at, expr in enumerate(exprs):
+                    if expr.name is not None and strides == (layout is not None and at >= len(layout.shape)):
+                        self._sources.setdefault(expr.name, (argument, at))
+
+    def measure(self, arguments: Sequence[Any]) -> Sizes:
+        """The sizes, from integers and torch tensors that someone else has checked."""
+        sizes = {}
+        for name, (position, at) in self._sources.items():
+            argument = arguments[position]
+            sizes[name] = (
+                argument if self.layouts[position] is None else (*argument.shape, *argument.stride())[at]
+            )
+        return sizes
+
+    def bind(self, arrays: Arrays, arguments: Sequence[Any]) -> Bound:
+        if len(arguments) != len(self.names):
+            missing = f"; {self.names[len(arguments)]} is missing" if len(arguments) < len(self.names) else ""
+            raise TypeError(f"expected {len(self.names)} arguments, got {len(arguments)}{missing}")
+        given = [
+            np.asarray(x) if isinstance(x, np.generic) and layout else x
+            for x, layout in zip(arguments, self.layouts, strict=True)
+        ]
+        found = [self._describe(arrays, position, argument) for position, argument in enumerate(given)]
+        sizes = {name: _measurements(found[position])[at] for name, (position, at) in self._sources.items()}
+        for position, (description, layout) in enumerate(zip(found, self.layouts, strict=True)):
+            expected = self._exprs[position][: len(description.shape)]
+            if tuple(size.evaluate(sizes) for size in expected) != description.shape:
+                raise ValueError(self._mismatch(position, expected, description, sizes))
+            if layout is not None:
+                given[position] = self._conformed(arrays, position, given, description, sizes)
+        return Bound(given, sizes)
+
+    def _describe(self, arrays: Arrays, position: int, argument: Any) -> Description:
+        name, layout = self.names[position], self.layouts[position]
+        if layout is None:
+            try:
+                size = operator.index(argument)
+            except TypeError:
+                raise TypeError(f"{name}: expected an integer, got {type(argument).__name__}") from None
+            if not 0 <= size < 1 << 63:
+                raise ValueError(f"{name}: a size must lie between 0 and 2**63, got {size}")
+            return Description("size", (size,), ())
+        if not isinstance(argument, arrays.array_type):
+            raise TypeError(f"{name}: expected a {arrays.noun}, got {type(argument).__name__}")
+        description = arrays.describe(argument)
+        if description.device != "cpu":
+            raise ValueError(f"{name}: expected a tensor on the cpu, got one on {description.device}")
+        if description.dtype is not layout.dtype:
+            raise TypeError(f"{name}: expected the dtype {layout.dtype}, got {description.dtype}")
+        if len(description.shape) != len(layout.shape):
+            raise ValueError(self._mismatch(position, layout.shape, description, {}))
+        return description
+
+    def _mismatch(self, position: int, expected: Sequence[Expr], found: Description, sizes: Sizes) -> str:
+        known = joined(
+            f"{name} = {sizes[name]}" for name in sizes if any(name in size.names for size in expected)
+        )
+        what = "size" if self.layouts[position] is None else "shape"
+        where = f" where {known}" if known else ""
+        return f"{self.names[position]}: expected the {what} [{joined(expected)}]{where}, got [{joined(found.shape)}]"
+
+    def _conformed(
+        self, arrays: Arrays, position: int, given: list[Any], found: Description, sizes: Sizes
+    ) -> Any:
+        argument, layout = given[position], self.layouts[position]
+        assert layout is not None
+        shape, strides = layout.evaluate(sizes)
+        overlapping = (
+            Layout.of(layout.dtype, shape, found.strides).overlaps if position in self.overwritten else False
+        )
+        if position in self.overwritten and (overlapping or not arrays.to_numpy(argument).flags.writeable):
+            raise ValueError(
+                f"{self.names[position]}: the program writes to it, but it is read-only or overlaps itself"
+            )
+        shared = [at for at in self.overwritten if at != position and _may_share(arrays, argument, given[at])]
+        if (
+            shared
+            and position in self.overwritten
+            and np.shares_memory(*map(arrays.to_numpy, (argument, given[shared[0]])))
+        ):
+            raise ValueError(
+                f"{self.names[position]} and {self.names[shared[0]]} are both written, but share memory"
+            )
+        if same_strides(shape, found.strides, strides) and (position in self.overwritten or not shared):
+            return argument
+        if min(strides, default=0) < 0 or Layout.of(layout.dtype, shape, strides).overlaps:
+            raise ValueError(
+                f"{self.names[position]}: expected the strides [{joined(strides)}], got {found.strides}"
+            )
+        return arrays.laid_out(argument, layout.dtype, shape, strides)
+
+
+def _measurements(found: Description) -> tuple[int, ...]:
+    if found.strides is not None:
+        return (*found.shape, *found.strides)
+    return (*found.shape, *(int(np.prod(found.shape[dim + 1 :])) for dim in range(len(found.shape))))
+
+
+def _may_share(arrays: Arrays, left: Any, right: Any) -> bool:
+    return bool(np.may_share_memory(arrays.to_numpy(left), arrays.to_numpy(right)))
+
+
+def check_requirements(op: Op, conditions: Sequence[Expr], sizes: Sizes) -> None:
+    for condition in conditions:
+        if condition.evaluate(sizes) < 0:
+            position = position_of(op)
+            where = "the program" if position is None else f"the op at {describe(position)}"
+            known = joined(f"{name} = {sizes[name]}" for name in sorted(condition.names))
+            raise ValueError(f"{where} needs {format_condition(condition)}, but the arguments give {known}")

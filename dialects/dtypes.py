@@ -1,0 +1,71 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import math
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Number = bool | int | float
+
+
+class DType(StrEnum):
+    """Signedness is part of the type. A bool takes one byte in memory."""
+
+    BOOL = "bool"
+    I8 = "i8"
+    I16 = "i16"
+    I32 = "i32"
+    I64 = "i64"
+    U8 = "u8"
+    U16 = "u16"
+    U32 = "u32"
+    U64 = "u64"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+    @cached_property
+    def kind(self) -> str:
+        """`b` for bool, `i` for signed, `u` for unsigned, `f` for floating point."""
+        return "f" if self is DType.BF16 else self.value[0]
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes in memory."""
+        return 1 if self is DType.BOOL else int(self.value.lstrip("bfiu")) // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def widened(self) -> DType:
+        """The type that arithmetic and accumulation happen in."""
+        return DType.F32 if self.is_float and self.size < 4 else self
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(ml_dtypes.bfloat16 if self is DType.BF16 else f"{self.kind}{self.size}")
+
+    @property
+    def lowest(self) -> Number:
+        return -math.inf if self.is_float else False if self is DType.BOOL else int(np.iinfo(self.numpy).min)
+
+    @property
+    def highest(self) -> Number:
+        return math.inf if self.is_float else True if self is DType.BOOL else int(np.iinfo(self.numpy).max)
+
+    def convert(self, value: Number) -> Number:
+        """The value of this type that `value` rounds or wraps to."""
+        if self is DType.BOOL:
+            return bool(value)
+        if self.is_float:
+            with np.errstate(over="ignore"):
+                return float(np.array(float(value), self.widened.numpy).astype(self.numpy))
+        return (int(value) - int(self.lowest)) % (1 << 8 * self.size) + int(self.lowest)

@@ -1,0 +1,1 @@
+"""Elementwise functions and reductions: one definition of each, shared by every level and backend."""

@@ -1,0 +1,190 @@
+"""Elementwise functions written in terms of simpler ones, for targets that have no instruction for them.
+
+The transcendentals take f32 or f64, have no branches, and are within four units in the last place.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.coefficients import ERF_SATURATES, POLYNOMIALS
+from toroid.dialects.elementwise.term import Term
+
+TRIGONOMETRY_LIMIT = 30000.0
+"""Beyond this magnitude three parts of pi/2 can't reduce an argument exactly enough."""
+
+
+@dataclass(frozen=True)
+class _Format:
+    integer: DType
+    fraction_bits: int
+    bias: int
+    ln2: tuple[float, float]
+    half_pi: tuple[float, float, float]
+    """Like `ln2`, in parts: each is the rounded remainder of those before it."""
+
+
+_FORMATS = {
+    DType.F32: _Format(
+        DType.I32,
+        23,
+        127,
+        (0.6931471824645996, -1.9046542121259336e-09),
+        (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
+    ),
+    DType.F64: _Format(
+        DType.I64,
+        52,
+        1023,
+        (0.6931471805599453, 2.3190468138462996e-17),
+        (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
+    ),
+}
+
+
+def _polynomial(name: str, x: Term) -> Term:
+    first, *rest = POLYNOMIALS[name, x.dtype]
+    total = x.like(first)
+    for coefficient in rest:
+        total = total.apply("fma", x, coefficient)
+    return total
+
+
+def _reduced(x: Term, period: tuple[float, ...]) -> tuple[Term, Term]:
+    """The integer `n` nearest to `x / period`, and `x - n * period`."""
+    form = _FORMATS[x.dtype]
+    # Adding this pushes the fraction out of the number, and leaves the integer in its low bits.
+    shifter = x.like(1.5 * 2.0**form.fraction_bits)
+    shifted = x.apply("fma", 1 / period[0], shifter)
+    count = shifted - shifter
+    for part in period:
+        x = count.apply("fma", -part, x)
+    return shifted.bitcast(form.integer) - shifter.bitcast(form.integer), x
+
+
+def _power_of_two(n: Term, dtype: DType) -> Term:
+    return ((n + _FORMATS[dtype].bias) << _FORMATS[dtype].fraction_bits).bitcast(dtype)
+
+
+def _exp_parts(x: Term) -> tuple[Term, Term]:
+    """`n` and `p` such that exp(x) is 2**n * (1 + p)."""
+    n, r = _reduced(x, _FORMATS[x.dtype].ln2)
+    return n, _polynomial("exp", r).apply("fma", r * r, r)
+
+
+def _scaled(x: Term, n: Term) -> Term:
+    """x * 2**n, in two steps so that the result may overflow or be subnormal."""
+    half = n >> 1
+    return x * _power_of_two(half, x.dtype) * _power_of_two(n - half, x.dtype)
+
+
+def _overflowing(x: Term) -> float:
+    return (_FORMATS[x.dtype].bias + 2) * math.log(2)
+
+
+def exp(x: Term) -> Term:
+    form = _FORMATS[x.dtype]
+    # Letting these lanes underflow would cost a microcode assist each, and masked scores are full of them.
+    vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
+    n, p = _exp_parts(vanishes.select(0, x.apply("min", _overflowing(x))))
+    return vanishes.select(0, _scaled(p + 1, n))
+
+
+def _moderate_expm1(x: Term) -> Term:
+    n, p = _exp_parts(x)
+    scale = _power_of_two(n, x.dtype)
+    return scale.apply("fma", p, scale - 1)
+
+
+def expm1(x: Term) -> Term:
+    near = _moderate_expm1(x.apply("max", -40).apply("min", 40))
+    return (x > 40).select(exp(x), x.apply("eq", 0).select(x, near))
+
+
+def tanh(x: Term) -> Term:
+    grown = _moderate_expm1(abs(x).apply("min", 20) * 2)
+    return (grown / (grown + 2)).apply("copysign", x)
+
+
+def log(x: Term) -> Term:
+    form = _FORMATS[x.dtype]
+    subnormal = x < 2.0 ** (1 - form.bias)
+    bits = subnormal.select(x * 2.0**form.fraction_bits, x).bitcast(form.integer)
+    # x = 2**n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+    n = (bits - x.like(math.sqrt(0.5)).bitcast(form.integer)) >> form.fraction_bits
+    f = (bits - (n << form.fraction_bits)).bitcast(x.dtype) - 1
+    exponent = subnormal.select(n - form.fraction_bits, n).cast(DType.I32).cast(x.dtype)
+    # log(1 + f) = 2 atanh(s) = f - s * (f - s*s * P(s*s)).
+    s = f / (f + 2)
+    square = s * s
+    fraction = s.apply("fma", square.apply("fma", _polynomial("log", square), -f), f)
+    result = exponent.apply("fma", form.ln2[0], exponent.apply("fma", form.ln2[1], fraction))
+    special = x.apply("eq", 0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log1p(x: Term) -> Term:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    finite = (rounded > 0) & (rounded < math.inf)
+    return rounded.apply("eq", 1).select(x, log(rounded) + finite.select(lost, 0))
+
+
+def erf(x: Term) -> Term:
+    end = ERF_SATURATES[x.dtype]
+    size = abs(x).apply("min", end)
+    near = size.apply("fma", _polynomial("erf", size * size), size)
+    n, p = _exp_parts(_polynomial("erf_tail", size - (1 + end) / 2))
+    scale = _power_of_two(n, x.dtype)
+    return (size < 1).select(near, 1 - scale.apply("fma", p, scale)).apply("copysign", x)
+
+
+def _sine(x: Term, quarter_turns: int) -> Term:
+    n, r = _reduced(x, _FORMATS[x.dtype].half_pi)
+    n += quarter_turns
+    square = r * r
+    sine = _polynomial("sin", square).apply("fma", square * r, r)
+    cosine = _polynomial("cos", square).apply("fma", square, 1)
+    value = (n & 1).apply("eq", 0).select(sine, cosine)
+    return (n & 2).apply("eq", 0).select(value, -value)
+
+
+def sin(x: Term) -> Term:
+    return x.apply("eq", 0).select(x, _sine(x, 0))
+
+
+def cos(x: Term) -> Term:
+    return _sine(x, 1)
+
+
+def maximum(a: Term, b: Term) -> Term:
+    return ((a < b) | b.is_nan() if a.dtype.is_float else a < b).select(b, a)
+
+
+def minimum(a: Term, b: Term) -> Term:
+    return ((b < a) | b.is_nan() if a.dtype.is_float else b < a).select(b, a)
+
+
+def _rounded_towards_zero(remainder: Term, divisor: Term) -> Term:
+    """Whether truncating and flooring differ."""
+    return remainder.apply("ne", 0) & ((remainder < 0) ^ (divisor < 0))
+
+
+def floored_remainder(a: Term, b: Term) -> Term:
+    remainder = a.apply("rem", b)
+    return _rounded_towards_zero(remainder, b).select(remainder + b, remainder)
+
+
+def floored_quotient(a: Term, b: Term) -> Term:
+    remainder = a.apply("rem", b)
+    borrow = _rounded_towards_zero(remainder, b).cast(a.dtype)
+    if not a.dtype.is_float:
+        return a / b - borrow
+    # As Python does: floor(a / b) would be off by one where a / b rounds up to an integer.
+    nearly = (a - remainder) / b - borrow
+    floor = nearly.apply("floor")
+    whole = (nearly - floor > 0.5).select(floor + 1, floor)
+    signed = nearly.apply("eq", 0).select(a.like(0).apply("copysign", a / b), whole)
+    return b.apply("eq", 0).select(a / b, signed)

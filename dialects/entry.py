@@ -1,0 +1,88 @@
+"""The entry of a module, `func.func @main`, and what its signature says.
+
+A size symbol is bound by an argument in which it stands alone: as a dimension, as a stride, or as the
+whole of a `!graph.size`. Two attributes add to the signature:
+
+- `{toroid.overwrites = 0}` on a result: the value is written to argument 0 instead of being returned.
+- `toroid.hints = {n = 128}` on the function: typical sizes. They steer heuristics and never change a result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, i64
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from toroid.dialects.errors import CompileError
+from toroid.dialects.index import Expr
+from toroid.dialects.op import types_of
+from toroid.dialects.types import BufferType, SizeType, TensorType
+
+OVERWRITES = "toroid.overwrites"
+HINTS = "toroid.hints"
+DEFAULT_HINT = 512
+
+
+def build_module(
+    block: Block, results: Sequence[SSAValue], overwrites: Mapping[int, int], hints: Mapping[str, int]
+) -> ModuleOp:
+    """A module whose entry runs `block` and returns `results`."""
+    block.add_op(ReturnOp(*results))
+    marks = [
+        {OVERWRITES: IntegerAttr(overwrites[at], i64)} if at in overwrites else {}
+        for at in range(len(results))
+    ]
+    attributes = ArrayAttr([DictionaryAttr(mark) for mark in marks]) if overwrites else None
+    main = FuncOp("main", (block.arg_types, types_of(results)), Region(block), res_attrs=attributes)
+    if hints:
+        main.attributes[HINTS] = DictionaryAttr(
+            {name: IntegerAttr(size, i64) for name, size in hints.items()}
+        )
+    return ModuleOp([main])
+
+
+def defining_exprs(argument_type: Attribute) -> tuple[Expr, ...]:
+    """The expressions in an argument's type, in the order that a call measures them."""
+    if isinstance(argument_type, TensorType | BufferType):
+        return (*argument_type.shape, *argument_type.layout.strides)
+    return (argument_type.data,) if isinstance(argument_type, SizeType) else ()
+
+
+class Entry:
+    def __init__(self, module: ModuleOp) -> None:
+        functions = [op for op in module.ops if isinstance(op, FuncOp) and op.sym_name.data == "main"]
+        if not functions:
+            raise CompileError("the module has no func.func named main", module.body.block.first_op)
+        self.func = functions[0]
+        if len(self.func.body.blocks) != 1 or self.func.get_return_op() is None:
+            raise CompileError("main must be one block that ends with func.return", self.func)
+        self.block = self.func.body.block
+        self.sizes = tuple(
+            dict.fromkeys(
+                e.name for t in self.block.arg_types for e in defining_exprs(t) if e.name is not None
+            )
+        )
+        hints = self.func.attributes.get(HINTS)
+        given = hints.data if isinstance(hints, DictionaryAttr) else {}
+        self.hints = {name: _integer(given.get(name), DEFAULT_HINT) for name in self.sizes}
+
+    @property
+    def returns(self) -> ReturnOp:
+        assert isinstance(self.block.last_op, ReturnOp)
+        return self.block.last_op
+
+    @property
+    def overwrites(self) -> dict[int, int]:
+        """The position of the argument that each such result overwrites."""
+        marks = enumerate(self.func.res_attrs or ())
+        return {at: _integer(mark.data[OVERWRITES], -1) for at, mark in marks if OVERWRITES in mark.data}
+
+    def estimate(self, size: Expr) -> int:
+        """A typical value of a size, at least one."""
+        return max(int(size.evaluate(self.hints)), 1)
+
+
+def _integer(attribute: Attribute | None, default: int) -> int:
+    return int(attribute.value.data) if isinstance(attribute, IntegerAttr) else default

@@ -1,0 +1,107 @@
+"""The text of an extern call: `aten.sort.stable(operands[0], stable=True, dim=n - 1)`.
+
+It reads as Python, but it is only ever parsed, never executed. An argument is a literal, a list,
+`operands[i]`, a constant of `torch` such as `torch.float32`, `inf`, `nan`, or arithmetic on sizes.
+A subscript after the call, such as `[0, 2]`, keeps only some of its results.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from xdsl.utils.exceptions import VerifyException
+
+from toroid.dialects.index import Expr
+
+_ARITHMETIC: Mapping[type[ast.operator], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_SPECIAL = {"inf": math.inf, "nan": math.nan}
+
+
+@dataclass(frozen=True)
+class Bindings:
+    operands: Sequence[Any]
+    sizes: Mapping[str, int]
+    torch_constant: Callable[[str], Any]
+
+
+Argument = Callable[[Bindings], Any]
+
+
+def format_size(size: Expr) -> str:
+    return str(size).replace(" floordiv ", " // ").replace(" mod ", " % ")
+
+
+def _position(node: ast.expr) -> int:
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, int)):
+        raise VerifyException(f"expected the position of a result, found {ast.unparse(node)}")
+    return node.value
+
+
+class CallTemplate:
+    def __init__(self, text: str) -> None:
+        self.sizes: set[str] = set()
+        self.operand_count = 0
+        try:
+            call = ast.parse(text, mode="eval").body
+        except (SyntaxError, ValueError) as error:
+            raise VerifyException(f"can't read the call: {error}") from None
+        self.kept: list[int] | None = None
+        if isinstance(call, ast.Subscript):
+            positions = call.slice.elts if isinstance(call.slice, ast.Tuple) else [call.slice]
+            self.kept, call = [_position(node) for node in positions], call.value
+        match call:
+            case ast.Call(ast.Attribute(ast.Attribute(ast.Name(namespace), name), overload)):
+                self.operator = namespace, name, overload
+                self._positional = [self._argument(node) for node in call.args]
+                self._named = {str(keyword.arg): self._argument(keyword.value) for keyword in call.keywords}
+            case _:
+                raise VerifyException("expected a call of the form namespace.operator.overload(...)")
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def parse(text: str) -> CallTemplate:
+        return CallTemplate(text)
+
+    def arguments(self, bindings: Bindings) -> tuple[list[Any], dict[str, Any]]:
+        positional = [argument(bindings) for argument in self._positional]
+        return positional, {name: argument(bindings) for name, argument in self._named.items()}
+
+    def _argument(self, node: ast.expr) -> Argument:
+        match node:
+            case ast.Constant(value):
+                return lambda _: value
+            case ast.Name(name) if name in _SPECIAL:
+                return lambda _: _SPECIAL[name]
+            case ast.Name(name):
+                self.sizes.add(name)
+                return lambda bindings: bindings.sizes[name]
+            case ast.Subscript(ast.Name("operands"), ast.Constant(int(position))):
+                self.operand_count = max(self.operand_count, position + 1)
+                return lambda bindings: bindings.operands[position]
+            case ast.Attribute(ast.Name("torch"), name):
+                return lambda bindings: bindings.torch_constant(name)
+            case ast.List(nodes):
+                return self._applied(lambda *items: list(items), nodes)
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._applied(operator.neg, [operand])
+            case ast.BinOp(left, kind, right) if type(kind) in _ARITHMETIC:
+                return self._applied(_ARITHMETIC[type(kind)], [left, right])
+            case ast.Call(ast.Name("min" | "max" as name), [left, right], []):
+                return self._applied(min if name == "min" else max, [left, right])
+        raise VerifyException(f"can't pass {ast.unparse(node)} to an extern call")
+
+    def _applied(self, function: Callable[..., Any], nodes: Sequence[ast.expr]) -> Argument:
+        parts = [self._argument(node) for node in nodes]
+        return lambda bindings: function(*(part(bindings) for part in parts))

@@ -1,0 +1,163 @@
+"""The `host` dialect: the program that owns the buffers and launches the kernels.
+
+    host.require (n >= 1)
+    %tmp = host.place at 0 : buffer f32[n]
+    %out = host.alloc : buffer f32[n]
+    host.launch @exp(%x, %tmp)
+    host.launch @scale(%tmp, %out)
+    host.free %tmp
+
+Sizes are bound from the arguments of `main`, and the arguments are checked against their types, before
+the first op runs.
+
+Invariants:
+- A launch passes buffers of exactly the kernel's argument types.
+- A buffer is not used after it is freed, and arguments are never freed.
+- The arena belongs to one call, so a buffer placed in it is never returned, aliased or given to an extern.
+- Placed buffers that are live together don't overlap. This is not checked: host IR is trusted code.
+"""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Block, Dialect, OpResult, SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from toroid.dialects.fields import Conditions, Index
+from toroid.dialects.graph import AliasBase, ExternBase, LiteralBase
+from toroid.dialects.index import Expr, maximum
+from toroid.dialects.kernel import Invocation
+from toroid.dialects.op import Op, require, require_types
+from toroid.dialects.types import BufferType, Layout, SizeType, layout_of
+
+ALIGNMENT = 64
+"""Of the arena, of each buffer placed in it, and of scratch, in bytes."""
+
+
+@irdl_op_definition
+class RequireOp(Op):
+    """Refuse the call unless the sizes meet these conditions."""
+
+    name = "host.require"
+    UNLABELLED: ClassVar = "conditions"
+    HAS_EFFECT: ClassVar = True
+    conditions = prop_def(Conditions)
+
+
+@irdl_op_definition
+class SizeOp(Op):
+    """The integer that the result type describes, for `main` to return."""
+
+    name = "host.size"
+    result = result_def(SizeType)
+
+
+@irdl_op_definition
+class AllocOp(Op):
+    """A new array with undefined contents, which may outlive the call."""
+
+    name = "host.alloc"
+    HAS_EFFECT: ClassVar = True
+    result = result_def(BufferType)
+
+
+@irdl_op_definition
+class PlaceOp(Op):
+    """A buffer with undefined contents, `at` bytes into the call's arena."""
+
+    name = "host.place"
+    HAS_EFFECT: ClassVar = True
+    at = prop_def(Index)
+    result = result_def(BufferType)
+
+    def verify_(self) -> None:
+        require(not escapes(self.result), "a placed buffer can't be returned, aliased or given to an extern")
+        aligned = all(coefficient % ALIGNMENT == 0 for _, coefficient in self.at.data.terms)
+        require(
+            aligned and (self.at.data.constant or 0) >= 0, f"the offset must be a multiple of {ALIGNMENT}"
+        )
+
+
+@irdl_op_definition
+class FreeOp(Op):
+    name = "host.free"
+    HAS_EFFECT: ClassVar = True
+    buffer = operand_def(BufferType)
+
+    def verify_(self) -> None:
+        require(isinstance(self.buffer, OpResult), "can't free an argument")
+
+
+@irdl_op_definition
+class LaunchOp(Invocation):
+    name = "host.launch"
+    HAS_EFFECT: ClassVar = True
+    buffers = var_operand_def(BufferType)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        callee, buffers = cls.parse_callee(parser)
+        return cls.make(buffers, callee=callee)
+
+    def print_body(self, printer: Printer) -> None:
+        self.print_callee(printer)
+
+
+@irdl_op_definition
+class CopyOp(Op):
+    name = "host.copy"
+    HAS_EFFECT: ClassVar = True
+    source = operand_def(BufferType)
+    destination = operand_def(BufferType)
+
+    def verify_(self) -> None:
+        require_types([self.destination.type], [self.source.type], "the destination")
+
+
+@irdl_op_definition
+class LiteralOp(LiteralBase):
+    """Read-only."""
+
+    name = "host.literal"
+    result = result_def(BufferType)
+
+
+@irdl_op_definition
+class ExternOp(ExternBase):
+    name = "host.extern"
+    inputs = var_operand_def(BufferType)
+    outputs = var_result_def(BufferType)
+
+
+@irdl_op_definition
+class AliasOp(AliasBase):
+    name = "host.alias"
+    input = operand_def(BufferType)
+    result = result_def(BufferType)
+
+
+def aligned_bytes(layout: Layout) -> Expr:
+    """The room that a buffer takes in the arena."""
+    elements = layout.span if layout.dense_order is not None else maximum(layout.span, 0)
+    return (elements * layout.dtype.size).ceildiv(ALIGNMENT) * ALIGNMENT
+
+
+def arena_bounds(main: Block) -> set[Expr]:
+    """Where each placed buffer ends. The arena is as large as the largest."""
+    return {op.at.data + aligned_bytes(layout_of(op.result)) for op in main.ops if isinstance(op, PlaceOp)}
+
+
+def escapes(buffer: SSAValue) -> bool:
+    """Whether code outside the program sees a buffer."""
+    return any(isinstance(use.operation, ReturnOp | ExternBase | AliasBase) for use in buffer.uses)
+
+
+Host = Dialect(
+    "host",
+    [RequireOp, SizeOp, AllocOp, PlaceOp, FreeOp, LaunchOp, CopyOp, LiteralOp, ExternOp, AliasOp],
+    [BufferType],
+)

@@ -1,0 +1,170 @@
+"""Simplify an index with what is known of its names.
+
+Each rule is one identity with one side condition. None adds a division or a modulo.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from toroid.dialects.index.expr import ZERO, Atom, Call, Expr
+from toroid.dialects.index.ranges import Ranges
+
+Rule = Callable[[Call, Ranges], Expr | None]
+
+
+def simplify(expr: Expr, ranges: Ranges) -> Expr:
+    """An expression equal to `expr` wherever `ranges` hold."""
+    if all(isinstance(atom, str) for atom in expr.atoms()):
+        return expr
+    if expr not in ranges.simplified:
+        ranges.simplified[expr] = expr
+        result = expr.map_atoms(lambda atom: _simplify_atom(atom, ranges))
+        ranges.simplified[expr] = _recombine(result, ranges)
+    return ranges.simplified[expr]
+
+
+def _simplify_atom(atom: Atom, ranges: Ranges) -> Expr:
+    if isinstance(atom, str):
+        return Expr.of(atom)
+    left, right = simplify(atom.left, ranges), simplify(atom.right, ranges)
+    if atom.divides and right.constant is not None and right.constant <= 0:
+        return Expr.of(atom)  # unreachable code: its ranges contradict each other
+    if (left, right) != (atom.left, atom.right):
+        return simplify(atom.rebuilt(left, right), ranges)
+    for rule in _DIVISION_RULES if atom.divides else (decided_extreme,):
+        if (result := rule(atom, ranges)) is not None:
+            return simplify(result, ranges)
+    return Expr.of(atom)
+
+
+def decided_extreme(call: Call, ranges: Ranges) -> Expr | None:
+    """min(a, b) = a and max(a, b) = b, if a <= b."""
+    for small, large in ((call.left, call.right), (call.right, call.left)):
+        if ranges.proves(large - small):
+            return small if call.kind == "min" else large
+    return None
+
+
+def known_quotient(call: Call, ranges: Ranges) -> Expr | None:
+    """a floordiv d = k and a mod d = a - k*d, if k*d <= a < (k + 1)*d."""
+    low = ranges.interval(call.left)[0]
+    k = int(low // call.right.constant) if call.right.constant and math.isfinite(low) else 0
+    rest = call.left - call.right * k
+    if not ranges.within(rest, call.right):
+        return None
+    return Expr.of(k) if call.kind == "floordiv" else rest
+
+
+def whole_multiples(call: Call, ranges: Ranges) -> Expr | None:
+    """(q*d + r) floordiv d = q + r floordiv d, and (q*d + r) mod d = r mod d, for a divisor like n + 1."""
+    quotient, rest = _split_axis_multiples(call.left, call.right, ranges)
+    if quotient == 0:
+        return None
+    return quotient + rest // call.right if call.kind == "floordiv" else rest % call.right
+
+
+def small_remainder(call: Call, ranges: Ranges) -> Expr | None:
+    """(g*q + r) floordiv (g*d) = q floordiv d, and (g*q + r) mod (g*d) = g*(q mod d) + r, if 0 <= r < g."""
+    for factor in _factors(call, ranges):
+        divisor = call.right.divided_exactly(factor)
+        quotient, rest = _split_axis_multiples(call.left, factor, ranges)
+        if factor.constant:
+            quotient, rest = (
+                quotient + rest.offset // factor.constant,
+                rest - rest.offset + rest.offset % factor.constant,
+            )
+        if divisor is not None and quotient != 0 and ranges.within(rest, factor):
+            return quotient // divisor if call.kind == "floordiv" else quotient % divisor * factor + rest
+    return None
+
+
+def nested_division(call: Call, ranges: Ranges) -> Expr | None:
+    """(a floordiv b + c) floordiv d = (a + b*c) floordiv (b*d)."""
+    if call.kind == "floordiv":
+        for inner, scale, rest in _calls_in(call.left):
+            if inner.kind == "floordiv" and scale == 1:
+                return (inner.left + inner.right * rest) // (inner.right * call.right)
+    return None
+
+
+def nested_modulo(call: Call, ranges: Ranges) -> Expr | None:
+    """(s*(a mod b) + c) mod d = (s*a + c) mod d, if d divides s*b."""
+    if call.kind == "mod":
+        for inner, scale, rest in _calls_in(call.left):
+            if inner.kind == "mod" and (scale * inner.right).divided_exactly(call.right) is not None:
+                return (scale * inner.left + rest) % call.right
+    return None
+
+
+def divided_modulo(call: Call, ranges: Ranges) -> Expr | None:
+    """(a mod (d*e)) floordiv d = (a floordiv d) mod e: the form in which digits recombine."""
+    inner = call.left.atom
+    if call.kind != "floordiv" or not isinstance(inner, Call) or inner.kind != "mod":
+        return None
+    count = inner.right.divided_exactly(call.right)
+    return None if count is None else (inner.left // call.right) % count
+
+
+_DIVISION_RULES: tuple[Rule, ...] = (
+    known_quotient,
+    whole_multiples,
+    small_remainder,
+    nested_division,
+    nested_modulo,
+    divided_modulo,
+)
+
+
+def _recombine(expr: Expr, ranges: Ranges) -> Expr:
+    """d*(a floordiv d) + a mod d = a, and d*((a floordiv d) mod e) + a mod d = a mod (d*e)."""
+    for low, scale, rest in _calls_in(expr):
+        if low.kind != "mod":
+            continue
+        quotient = simplify(low.left // low.right, ranges)
+        for high, high_scale, others in _calls_in(rest):
+            if high_scale != scale * low.right:
+                continue
+            if high in quotient.atoms() and quotient.split(high)[0] == 1:
+                carried = quotient - Expr.of(high)
+                return simplify(others + scale * low.left - high_scale * carried, ranges)
+            if high.kind == "mod" and simplify(quotient % high.right, ranges).atom == high:
+                return simplify(others + scale * (low.left % (low.right * high.right)), ranges)
+    return expr
+
+
+def _calls_in(expr: Expr) -> Iterator[tuple[Call, Expr, Expr]]:
+    """Each way to write `expr` as `scale * call + rest`."""
+    for atom in dict.fromkeys(expr.atoms()):
+        if isinstance(atom, Call):
+            yield atom, *expr.split(atom)
+
+
+def _axis_strides(expr: Expr, ranges: Ranges) -> dict[Expr, Expr]:
+    """The terms that mention an axis, as a map from their axis part to their size part."""
+    strides: dict[Expr, Expr] = {}
+    for monomial, coefficient in expr.terms:
+        moving = tuple(atom for atom in monomial if not Expr.of(atom).names.isdisjoint(ranges.bounds))
+        if moving:
+            fixed = tuple(atom for atom in monomial if atom not in moving)
+            key = Expr.from_terms([(moving, 1)])
+            strides[key] = strides.get(key, ZERO) + Expr.from_terms([(fixed, coefficient)])
+    return strides
+
+
+def _split_axis_multiples(expr: Expr, divisor: Expr, ranges: Ranges) -> tuple[Expr, Expr]:
+    quotient = ZERO
+    for axis, stride in _axis_strides(expr, ranges).items():
+        if (steps := stride.divided_exactly(divisor)) is not None:
+            quotient += axis * steps
+    return quotient, expr - quotient * divisor
+
+
+def _factors(call: Call, ranges: Ranges) -> list[Expr]:
+    """Likely common factors of the divisor and the larger strides."""
+    strides = _axis_strides(call.left, ranges).values()
+    content = math.gcd(*(coefficient for _, coefficient in call.right.terms))
+    numbers = {math.gcd(content, coefficient) for _, coefficient in call.left.terms} - {1}
+    symbolic = [stride for stride in strides if stride.constant is None]
+    return [*symbolic, *map(Expr.of, sorted(numbers, reverse=True))]

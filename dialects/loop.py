@@ -1,0 +1,418 @@
+"""The `loop` dialect: one op for each loop nest, with a scalar body that reads tensors at indices.
+
+    %y = loop.nest (i < n) into (%out : f32[n, 8]) {
+      %sum = loop.for (j < 8) reduce [add] {
+        %a = loop.load %x[i, j]
+        loop.yield %a
+      }
+      loop.for (k < 8) {
+        %a = loop.load %x[i, k]
+        %b = elem.div %a, %sum : f32
+        loop.store %b, %out[i, k]
+      }
+    }
+
+Tensors are still values. A nest's block arguments are its results while they are being defined.
+
+Invariants:
+- The iterations of a nest or a `for` are independent, but for reductions and scans. Each element of a
+  result or a local is stored once, and is loaded only after that, in the same iteration of the loops
+  that surround both. (The verifier checks that there is one store, and that it comes first.)
+- Indices mention only sizes, the axes of enclosing loops, and names bound by `loop.index`. Extents
+  mention only sizes. No name is bound twice in a nest.
+- Code in the branch of a `loop.if` that is not taken does not load, divide or fail. Branches don't store.
+- A contraction stands directly in its nest. Its left operand does not depend on the column axes, nor its
+  right operand on the row axes; the nest's other axes are batch axes.
+- Bodies hold scalars, and arithmetic that accumulates is not in f16 or bf16.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar, Self
+
+from xdsl.ir import Block, BlockArgument, Dialect, Operation, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator
+
+from toroid.dialects import op as base
+from toroid.dialects.control import BindIndexBase, IfBase
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, reduction_named
+from toroid.dialects.errors import CompileError
+from toroid.dialects.fields import Axes, Axis, Index, Indices, Name, Names
+from toroid.dialects.op import Op, parse_block, require, require_types, types_of, yielded
+from toroid.dialects.syntax import parse_value, write
+from toroid.dialects.types import TensorType, TileType, dtype_of, layout_of
+
+
+class Loop(Op):
+    """An op that runs its body once for each point of its axes."""
+
+    axes = prop_def(Axes)
+    traits = traits_def(NoTerminator())
+
+    @property
+    def block(self) -> Block:
+        return self.regions[0].block
+
+    def defines_inside(self) -> Iterable[str]:
+        return (axis.name for axis in self.axes.data)
+
+
+@irdl_op_definition
+class NestOp(Loop):
+    name = "loop.nest"
+    outputs = var_result_def(TensorType)
+    body = region_def("single_block")
+
+    def inputs(self) -> list[SSAValue]:
+        """The tensors that the nest reads, in order of first use."""
+        loads = (op for op in self.walk() if isinstance(op, LoadOp))
+        return list(dict.fromkeys(load.tensor for load in loads if not is_internal(load.tensor)))
+
+    def store_of(self, result: int) -> StoreOp | None:
+        """The store that defines a result. Only an empty tensor has none."""
+        users = (use.operation for use in self.block.args[result].uses)
+        return next((op for op in users if isinstance(op, StoreOp)), None)
+
+    def contraction(self) -> ContractOp | None:
+        return next((op for op in self.block.ops if isinstance(op, ContractOp)), None)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        axes = Axes.parse_short(parser)
+        parser.parse_keyword("into")
+        outputs = base.parse_arguments(parser)
+        return cls.make([], [output.type for output in outputs], [parse_block(parser, outputs)], axes=axes)
+
+    def print_body(self, printer: Printer) -> None:
+        write(printer, f" {self.axes.short()} into ")
+        base.print_arguments(printer, self.block.args)
+        write(printer, " ", self.body)
+
+    def verify_(self) -> None:
+        require_types(self.block.arg_types, self.result_types, "the block arguments")
+        require(not isinstance(self.block.last_op, YieldOp), "a nest stores its results and yields nothing")
+        stored: set[SSAValue] = set()
+        names: set[str] = set()
+        for op in self.walk():
+            if isinstance(op, Op):
+                bound = [*op.defines(), *op.defines_inside()]
+                if not names.isdisjoint(bound):
+                    raise CompileError(
+                        f"{op.name}: the name {min(names & {*bound})} is bound twice in this nest", op
+                    )
+                names.update(bound)
+            if isinstance(op, Loop) and any(names & axis.extent.names for axis in op.axes.data):
+                raise CompileError(f"{op.name}: an extent may mention only sizes", op)
+            if isinstance(op, StoreOp) and op.tensor in stored:
+                raise CompileError("loop.store: this tensor already has a store", op)
+            if isinstance(op, LoadOp) and is_internal(op.tensor) and op.tensor not in stored:
+                raise CompileError("loop.load: this tensor is loaded before it is stored", op)
+            if isinstance(op, StoreOp):
+                stored.add(op.tensor)
+        for output in self.block.args:
+            require(
+                output in stored or layout_of(output).count == 0, f"result {output.index} is never stored"
+            )
+
+
+@irdl_op_definition
+class ForOp(Loop):
+    """An inner loop. Each yielded value is reduced over all iterations by the matching kind."""
+
+    name = "loop.for"
+    kinds = prop_def(Names)
+    outputs = var_result_def(TileType)
+    body = region_def("single_block")
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis], kinds: Sequence[str], block: Block) -> Self:
+        return cls.make([], cls._result_types(kinds, block), [block], axes=tuple(axes), kinds=tuple(kinds))
+
+    @staticmethod
+    def _result_types(kinds: Sequence[str], block: Block) -> list[TileType]:
+        pairs = zip(kinds, yielded(block), strict=False)
+        return [
+            TileType.of(d)
+            for kind, value in pairs
+            for d in reduction_named(kind).result_dtypes(dtype_of(value))
+        ]
+
+    @property
+    def reductions(self) -> list[Reduction]:
+        return [REDUCTIONS[kind] for kind in self.kinds.data]
+
+    def scans(self) -> list[ScanOp]:
+        return [op for op in self.block.ops if isinstance(op, ScanOp)]
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        axes = Axes.parse_short(parser)
+        kinds = Names.parse_short(parser) if parser.parse_optional_keyword("reduce") else ()
+        return cls.of(axes, kinds, parse_block(parser))
+
+    def print_body(self, printer: Printer) -> None:
+        kinds = f"reduce {self.kinds.short()} " if self.kinds.data else ""
+        write(printer, f" {self.axes.short()} {kinds}", self.body)
+
+    def verify_(self) -> None:
+        values, kinds = yielded(self.block), self.kinds.data
+        require(len(values) == len(kinds), f"expected {len(kinds)} yielded values, found {len(values)}")
+        require_types(self.result_types, self._result_types(kinds, self.block), "the results")
+        _check_accumulators(values)
+        ordered = any(reduction.locates for reduction in self.reductions) or self.scans()
+        require(len(self.axes.data) == 1 or not ordered, "a scan, argmax or argmin needs exactly one axis")
+
+
+@irdl_op_definition
+class ScanOp(Op):
+    """The reduction of `input` over this iteration of the enclosing `loop.for` and all before it."""
+
+    name = "loop.scan"
+    input = operand_def(TileType)
+    kind = prop_def(Name)
+    result = result_def(TileType)
+
+    def verify_(self) -> None:
+        reduction_named(self.kind.data, may_locate=False)
+        require(isinstance(self.parent_op(), ForOp), "must stand directly in a loop.for")
+        require_types(self.result_types, self.operand_types, "the result")
+        _check_accumulators(self.operands)
+
+
+@irdl_op_definition
+class ContractOp(Loop):
+    """The sum, over one axis, of the product of two operands."""
+
+    name = "loop.contract"
+    rows = prop_def(Names)
+    columns = prop_def(Names)
+    result = result_def(TileType)
+    lhs = region_def("single_block")
+    rhs = region_def("single_block")
+
+    @classmethod
+    def of(cls, axis: Axis, rows: Iterable[str], columns: Iterable[str], lhs: Block, rhs: Block) -> Self:
+        types = types_of(yielded(lhs))
+        return cls.make([], types, [lhs, rhs], axes=(axis,), rows=tuple(rows), columns=tuple(columns))
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        axes = Axes.parse_short(parser)
+        parser.parse_keyword("rows")
+        rows = Names.parse_short(parser)
+        parser.parse_keyword("columns")
+        columns = Names.parse_short(parser)
+        lhs = parse_block(parser)
+        parser.parse_keyword("by")
+        return cls.make(
+            [], types_of(yielded(lhs)), [lhs, parse_block(parser)], axes=axes, rows=rows, columns=columns
+        )
+
+    def print_body(self, printer: Printer) -> None:
+        head = f" {self.axes.short()} rows {self.rows.short()} columns {self.columns.short()} "
+        write(printer, head, self.lhs, " by ", self.rhs)
+
+    def verify_(self) -> None:
+        nest = self.parent_op()
+        if not isinstance(nest, NestOp) or nest.contraction() is not self:
+            raise CompileError(
+                "loop.contract: must stand directly in a nest, and be the only one there", self
+            )
+        require(len(self.axes.data) == 1, "expected exactly one axis")
+        named = (*self.rows.data, *self.columns.data)
+        valid = len(set(named)) == len(named) and set(named) <= set(nest.defines_inside())
+        require(valid, "rows and columns must be distinct axes of the nest")
+        _check_accumulators(self.results)
+        for side, block, foreign in (
+            ("left", self.lhs.block, self.columns),
+            ("right", self.rhs.block, self.rows),
+        ):
+            require_types(types_of(yielded(block)), self.result_types, f"the {side} operand")
+            allowed = {*nest.defines_inside(), *self.defines_inside()} - set(foreign.data)
+            forbidden = {
+                name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op)
+            } - allowed
+            for op in block.walk():
+                require(not isinstance(op, StoreOp | LocalOp), "an operand can't store")
+                used = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
+                require(
+                    used.isdisjoint(forbidden),
+                    f"the {side} operand depends on {min(used & forbidden, default='')}",
+                )
+                closed = all(block.is_ancestor(x.owner) or not _in_nest(x) for x in op.operands)
+                require(closed, f"the {side} operand uses a value from the rest of the nest")
+
+
+def _bound(op: Op) -> Iterable[str]:
+    return op.defines_inside() if isinstance(op, NestOp) else op.defines()
+
+
+def _in_nest(value: SSAValue) -> bool:
+    return isinstance(value.type, TileType) or is_internal(value)
+
+
+def _check_accumulators(values: Iterable[SSAValue]) -> None:
+    for dtype in map(dtype_of, values):
+        require(dtype.widened is dtype, f"cast {dtype} to {dtype.widened} before accumulating it")
+
+
+@irdl_op_definition
+class IfOp(IfBase):
+    name = "loop.if"
+
+    def verify_(self) -> None:
+        self.verify_branches()
+        require(not any(isinstance(op, StoreOp | LocalOp) for op in self.walk()), "a branch can't store")
+
+
+@irdl_op_definition
+class YieldOp(base.YieldOp):
+    name = "loop.yield"
+    values = var_operand_def(TileType)
+
+
+class Access(Op):
+    index = prop_def(Indices)
+
+    @property
+    def tensor(self) -> SSAValue:
+        return self.operands[-1]
+
+    def verify_access(self, element: SSAValue) -> None:
+        layout = layout_of(self.tensor)
+        rank = len(layout.shape)
+        require(len(self.index.data) == rank, f"expected {rank} indices, found {len(self.index.data)}")
+        require_types([element.type], [TileType.of(layout.dtype)], "the element")
+
+
+@irdl_op_definition
+class LoadOp(Access):
+    name = "loop.load"
+    source = operand_def(TensorType)
+    result = result_def(TileType)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        source = parse_value(parser)
+        return cls.make([source], [TileType.of(dtype_of(source))], index=Indices.parse_short(parser))
+
+    def print_body(self, printer: Printer) -> None:
+        write(printer, " ", self.source, self.index.short())
+
+    def verify_(self) -> None:
+        self.verify_access(self.result)
+
+
+@irdl_op_definition
+class StoreOp(Access):
+    name = "loop.store"
+    HAS_EFFECT: ClassVar = True
+    value = operand_def(TileType)
+    destination = operand_def(TensorType)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        value = parse_value(parser)
+        parser.parse_punctuation(",")
+        return cls.make([value, parse_value(parser)], index=Indices.parse_short(parser))
+
+    def print_body(self, printer: Printer) -> None:
+        write(printer, " ", self.operands, self.index.short())
+
+    def verify_(self) -> None:
+        self.verify_access(self.value)
+        require(is_internal(self.destination), "can store only to a result of the nest or to a local")
+
+
+@irdl_op_definition
+class LocalOp(Op):
+    """A tensor that lives for one iteration of the enclosing loop."""
+
+    name = "loop.local"
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        require(layout_of(self.result).is_contiguous, "a local is contiguous")
+
+
+@irdl_op_definition
+class ValueOp(Op):
+    """An index as an i64 value."""
+
+    name = "loop.value"
+    UNLABELLED: ClassVar = "index"
+    index = prop_def(Index)
+    result = result_def(TileType)
+
+    def verify_(self) -> None:
+        require_types(self.result_types, [TileType.of(DType.I64)], "the result")
+
+
+@irdl_op_definition
+class BindIndexOp(BindIndexBase):
+    name = "loop.index"
+
+
+@irdl_op_definition
+class CheckDivisorOp(Op):
+    """Fail the call with a division error if an integer is zero."""
+
+    name = "loop.check_divisor"
+    HAS_EFFECT: ClassVar = True
+    divisor = operand_def(TileType)
+
+    def verify_(self) -> None:
+        require(dtype_of(self.divisor).kind in "iu", "the divisor must be an integer")
+
+
+def is_internal(tensor: SSAValue) -> bool:
+    """Whether a tensor is a local, or a result as its own nest sees it."""
+    if isinstance(tensor, BlockArgument):
+        return isinstance(tensor.block.parent_op(), NestOp)
+    return isinstance(tensor.owner, LocalOp)
+
+
+def enclosing(op: Operation) -> Iterator[Operation]:
+    """The ops around `op`, from the innermost out to its nest."""
+    while not isinstance(op, NestOp) and (parent := op.parent_op()) is not None:
+        yield (op := parent)
+
+
+def axes_around(op: Operation) -> list[Axis]:
+    """The axes in scope at `op`, outermost first."""
+    loops = [outer for outer in enclosing(op) if isinstance(outer, Loop)]
+    return [axis for loop in reversed(loops) for axis in loop.axes.data]
+
+
+LoopDialect = Dialect(
+    "loop",
+    [
+        NestOp,
+        ForOp,
+        ScanOp,
+        ContractOp,
+        IfOp,
+        YieldOp,
+        LoadOp,
+        StoreOp,
+        LocalOp,
+        ValueOp,
+        BindIndexOp,
+        CheckDivisorOp,
+    ],
+    [],
+)

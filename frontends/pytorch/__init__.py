@@ -1,0 +1,1 @@
+"""PyTorch in: from FX graphs of ATen operators to the graph dialect."""

@@ -1,0 +1,192 @@
+"""Build graph ops from formulas. Unlike the ops themselves, its elementwise functions broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Block, Operation
+
+from toroid.dialects import elem, graph, host
+from toroid.dialects.dtypes import DType, Number
+from toroid.dialects.elementwise.reductions import REDUCTIONS
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.fields import Scalar
+from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, Ranges
+from toroid.dialects.types import Layout, Shape, TensorType, as_exprs, dtype_of, layout_of
+
+Operand = Term | Expr | Number
+
+
+class Unsupported(Exception):
+    """Toroid can't compile this yet. The message says what."""
+
+
+def shape_of(tensor: Term) -> Shape:
+    return layout_of(tensor.value).shape
+
+
+def rank_of(tensor: Term) -> int:
+    return len(shape_of(tensor))
+
+
+def replaced(shape: Sequence[Expr], dim: int, *sizes: ExprLike) -> Shape:
+    """A shape with other sizes, perhaps none, in place of one dimension."""
+    return (*shape[:dim], *as_exprs(sizes), *shape[dim + 1 :])
+
+
+class GraphBuilder:
+    def __init__(self, block: Block, hints: Mapping[str, int]) -> None:
+        self.block = block
+        self.hints = hints
+        self.location: LocationAttr = UnknownLoc()
+        self.ranges = Ranges()
+
+    def insert(self, op: Operation) -> list[Term]:
+        op.location = self.location
+        self.block.add_op(op)
+        return [Term(self, result, dtype_of(result)) for result in op.results]
+
+    def _op(
+        self,
+        kind: type[graph.GraphOp],
+        inputs: Sequence[Term],
+        shape: Iterable[ExprLike],
+        **properties: object,
+    ) -> Term:
+        dtype = inputs[0].dtype if inputs else DType.I64
+        return self.insert(
+            kind.make([x.value for x in inputs], [TensorType.of(dtype, shape)], (), **properties)
+        )[0]
+
+    def is_negative(self, size: ExprLike) -> bool:
+        """PyTorch guards on a sign before it depends on it, so the traced sign holds. It is checked again."""
+        size = Expr.of(size)
+        negative = bool(size.evaluate(self.hints) < 0)
+        if not self.ranges.proves(fact := -size - 1 if negative else size):
+            self.insert(host.RequireOp.make(conditions=(fact,)))
+        return negative
+
+    def full(self, value: Number, dtype: DType, shape: Iterable[ExprLike] = ()) -> Term:
+        return self.insert(elem.ConstantOp.of(value, TensorType.of(dtype, shape)))[0]
+
+    def constant(self, value: Number, like: Term) -> Term:
+        return self.full(value, like.dtype, shape_of(like))
+
+    def tensor(self, value: Operand, dtype: DType, shape: Shape | None = None) -> Term:
+        """A tensor, a size or a number, as a tensor of this type and, if given, this shape."""
+        if isinstance(value, Expr):
+            value = self._op(graph.SizeOp, [], (), value=value) if value.constant is None else value.constant
+        if not isinstance(value, Term):
+            if not isinstance(value, Number):
+                raise Unsupported(f"the operand {value!r}")
+            return self.full(value, dtype, shape or ())
+        return value.cast(dtype) if shape is None else self.expand(value.cast(dtype), shape)
+
+    def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
+        shape = self.common_shape(operands)
+        if operands[-1].dtype.kind not in elem.OPS[function].FUNCTION.kinds:
+            raise Unsupported(f"{function} of {operands[-1].dtype}")
+        return self.insert(elem.ApplyOp.of(function, [self.expand(x, shape).value for x in operands], dtype))[
+            0
+        ]
+
+    def common_shape(self, tensors: Sequence[Term]) -> Shape:
+        rank = max(map(rank_of, tensors))
+        shapes = [(ONE,) * (rank - rank_of(x)) + shape_of(x) for x in tensors]
+        return tuple(
+            min(sizes, key=lambda s: (s == 1, self._is_one(s))) for sizes in zip(*shapes, strict=True)
+        )
+
+    def _is_one(self, size: Expr) -> bool:
+        return bool(size.evaluate(self.hints) == 1)
+
+    def expand(self, x: Term, shape: Shape) -> Term:
+        """Broadcast as NumPy does, aligning the last dimensions."""
+        return (
+            x
+            if shape_of(x) == shape
+            else self.broadcast(x, range(len(shape) - rank_of(x), len(shape)), shape)
+        )
+
+    def broadcast(self, x: Term, dims: Iterable[int], shape: Shape) -> Term:
+        dims = tuple(dims)
+        # A size such as n floordiv 4 may have been traced as one, and broadcast.
+        sizes = [
+            ONE if self._is_one(s) and not self._is_one(shape[d]) else s
+            for s, d in zip(shape_of(x), dims, strict=True)
+        ]
+        return self._op(graph.BroadcastOp, [self.reshape(x, sizes)], shape, dims=dims)
+
+    def reshape(self, x: Term, shape: Iterable[ExprLike]) -> Term:
+        shape = as_exprs(shape)
+        return x if shape == shape_of(x) else self._op(graph.ReshapeOp, [x], shape)
+
+    def transpose(self, x: Term, dims: Iterable[int]) -> Term:
+        dims = tuple(dims)
+        return self._op(graph.TransposeOp, [x], (shape_of(x)[dim] for dim in dims), dims=dims)
+
+    def swap(self, x: Term, first: int, second: int) -> Term:
+        dims = list(range(rank_of(x)))
+        dims[first], dims[second] = dims[second], dims[first]
+        return self.transpose(x, dims)
+
+    def slice(self, x: Term, dim: int, start: ExprLike, length: ExprLike, step: ExprLike = 1) -> Term:
+        starts, steps = replaced([ZERO] * rank_of(x), dim, start), replaced([ONE] * rank_of(x), dim, step)
+        return self._op(graph.SliceOp, [x], replaced(shape_of(x), dim, length), start=starts, step=steps)
+
+    def pad(self, x: Term, low: Iterable[ExprLike], shape: Shape, value: Number) -> Term:
+        return self._op(
+            graph.PadOp, [x], shape, low=as_exprs(low), value=Scalar.of(x.dtype.convert(value)).data
+        )
+
+    def concat(self, parts: Sequence[Term], dim: int, shape: Shape) -> Term:
+        fitted = [self.expand(part, replaced(shape, dim, shape_of(part)[dim])) for part in parts]
+        return self._op(graph.ConcatOp, fitted, shape, dim=dim)
+
+    def window(
+        self, x: Term, dims: Iterable[int], step: Iterable[int], dilation: Iterable[int], shape: Shape
+    ) -> Term:
+        return self._op(
+            graph.WindowOp, [x], shape, dims=tuple(dims), step=tuple(step), dilation=tuple(dilation)
+        )
+
+    def gather(self, x: Term, sources: Sequence[int | Term], shape: Shape) -> Term:
+        """Each dimension of `x` is indexed by a dimension of the result, or by a tensor."""
+        indices = [self.tensor(source, DType.I64, shape) for source in sources if isinstance(source, Term)]
+        return self._op(
+            graph.GatherOp,
+            [x, *indices],
+            shape,
+            dims=tuple(-1 if isinstance(s, Term) else s for s in sources),
+        )
+
+    def iota(self, shape: Shape, dim: int) -> Term:
+        return self._op(graph.IotaOp, [], shape, dim=dim)
+
+    def reduce(self, x: Term, kind: str, dims: Iterable[int], *, keep: bool = False) -> list[Term]:
+        dims = tuple(sorted(dims))
+        rest = [size for dim, size in enumerate(shape_of(x)) if dim not in dims]
+        types = [TensorType.of(dtype, rest) for dtype in REDUCTIONS[kind].result_dtypes(x.dtype)]
+        results = self.insert(graph.ReduceOp.make([x.value], types, kind=kind, dims=dims))
+        kept = [ONE if dim in dims else size for dim, size in enumerate(shape_of(x))]
+        return [self.reshape(result, kept) for result in results] if keep else results
+
+    def scan(self, x: Term, kind: str, dim: int) -> Term:
+        return self._op(graph.ScanOp, [x], shape_of(x), kind=kind, dim=dim)
+
+    def matmul(self, lhs: Term, rhs: Term) -> Term:
+        *batch, rows, depth = shape_of(lhs)
+        columns = shape_of(rhs)[-1]
+        return self._op(
+            graph.MatmulOp, [lhs, self.expand(rhs, (*batch, depth, columns))], (*batch, rows, columns)
+        )
+
+    def laid_out(self, x: Term, layout: Layout) -> Term:
+        """`x` with these strides."""
+        x = self.expand(x, layout.shape)
+        return (
+            x
+            if layout_of(x.value) == layout
+            else self.insert(graph.CopyOp.make([x.value], [TensorType(layout)]))[0]
+        )

@@ -1,0 +1,64 @@
+"""Write an operator call that Toroid can't compile as a `graph.extern`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+from xdsl.ir import BlockArgument
+
+from toroid.dialects import graph
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.extern import format_size
+from toroid.dialects.types import Layout, TensorType
+from toroid.frontends.pytorch.builder import Unsupported
+from toroid.frontends.pytorch.operators import Operators
+
+
+def _dense(layout: Layout) -> Layout:
+    """Eager's strides where they have no gaps, since an operator's results often follow them."""
+    return layout if layout.dense_order is not None else Layout.of(layout.dtype, layout.shape)
+
+
+def call_extern(
+    operators: Operators,
+    op: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    traced: Any,
+    used: Sequence[int],
+) -> list[Term | None]:
+    """A term for each leaf of the traced result that is `used`."""
+    builder, symbols, leaves = operators.builder, operators.symbols, tree_leaves(traced)
+    if op._schema.is_mutable or not all(leaf is None or isinstance(leaf, torch.Tensor) for leaf in leaves):
+        raise Unsupported(str(op))
+    operands: list[Term] = []
+
+    def spelled(argument: Any) -> str:
+        match argument:
+            case torch.Tensor():
+                term = operators.term(argument)
+                given = isinstance(term.value, BlockArgument)
+                operands.append(term if given else builder.laid_out(term, _dense(symbols.layout(argument))))
+                return f"operands[{len(operands) - 1}]"
+            case torch.SymInt():
+                return format_size(symbols.size(argument))
+            case list() | tuple():
+                return f"[{', '.join(map(spelled, argument))}]"
+            case torch.dtype() | torch.layout() | torch.memory_format():
+                return str(argument)
+            case torch.device():
+                return repr(str(argument))
+            case None | int() | float() | str():
+                return repr(argument)
+        raise Unsupported(f"{op} with an argument of type {type(argument).__name__}")
+
+    listed = ", ".join([*map(spelled, args), *(f"{name}={spelled(value)}" for name, value in kwargs.items())])
+    kept = [at for at in used if leaves[at] is not None]
+    selection = "" if len(kept) == len(leaves) else f"[{', '.join(map(str, kept)) or '()'}]"
+    types = [TensorType(_dense(symbols.layout(leaves[at]))) for at in kept]
+    extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{op}({listed}){selection}")
+    results = dict(zip(kept, builder.insert(extern), strict=True))
+    return [results.get(at) for at in range(len(leaves))]

@@ -1,0 +1,288 @@
+"""From a functional FX graph of ATen operators to a module in the graph dialect."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from toroid.dialects import graph, host
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.entry import build_module
+from toroid.dialects.index import ZERO, Expr
+from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
+from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
+from toroid.frontends.pytorch.externs import call_extern
+from toroid.frontends.pytorch.metadata import Symbols, location_of
+from toroid.frontends.pytorch.operators import Operators
+
+aten = torch.ops.aten
+
+_READS_STORAGE = ("as_strided", "resize", "set")
+"""The operators whose names start with these see a tensor's storage, and not only its elements."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    module: ModuleOp
+    inputs: Sequence[tuple[int, int]]
+    """For each argument of `main`: which input of the graph it is, and which sign of it (zero for a tensor)."""
+    constants: Mapping[int, Any]
+    """The outputs of the graph that `main` does not return, by position: None and plain numbers."""
+
+
+class UnsupportedGraph(Exception):
+    """Something that not even an extern call can stand for."""
+
+    def __init__(self, what: Unsupported, node: Node | None) -> None:
+        super().__init__(str(what))
+        self.location = None if node is None else location_of(node)
+
+
+def import_graph(
+    module: GraphModule, *, may_guard: bool = True, input_views: Mapping[int, tuple[int, Any]] | None = None
+) -> Imported:
+    """`may_guard` is whether new guards on sizes will still be checked.
+
+    `input_views` has the outputs that are views of an input though the graph does not show it: for each, the
+    input's position and the traced view.
+    """
+    node = None
+    try:
+        importer = _Importer(module, may_guard)
+        for node in module.graph.nodes:
+            importer.builder.location = location_of(node)
+            if node.op == "output":
+                return importer.finish(tree_leaves(node.args[0]), input_views or {})
+            importer.visit(node)
+    except Unsupported as what:
+        raise UnsupportedGraph(what, node) from None
+    raise ValueError("the graph has no output")
+
+
+def _traced(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def _root(node: Node) -> Node:
+    """The node whose memory this one is a view of in eager."""
+    while node.op == "call_function":
+        viewed = node.args[0] if node.target is operator.getitem else node
+        assert isinstance(viewed, Node)
+        shares = viewed.target in (aten._unsafe_view.default, aten.copy_.default) or getattr(
+            viewed.target, "is_view", False
+        )
+        if not shares or not isinstance(viewed.args[0], Node):
+            break
+        node = viewed.args[0]
+    return node
+
+
+class _Importer:
+    def __init__(self, module: GraphModule, may_guard: bool) -> None:
+        self.module = module
+        self.placeholders = list(module.graph.find_nodes(op="placeholder"))
+        self.symbols = Symbols([_traced(node) for node in self.placeholders])
+        block = Block(arg_types=[argument_type for _, _, argument_type in self.symbols.arguments])
+        self.builder = GraphBuilder(block, self.symbols.hints)
+        traced = (leaf for node in module.graph.nodes for leaf in tree_leaves(_traced(node)))
+        fake_mode = (
+            next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None)
+            or FakeTensorMode()
+        )
+        self.operators = Operators(self.builder, self.symbols, fake_mode, may_guard=may_guard)
+        self.terms: dict[Node, Any] = {}
+        """A term for each tensor, or a list of them where the node has several results."""
+        self.updates: dict[Node, Term] = {}
+        for argument, (position, sign, argument_type) in zip(block.args, self.symbols.arguments, strict=True):
+            if isinstance(argument_type, TensorType) and not sign:
+                self.terms[self.placeholders[position]] = Term(self.builder, argument, argument_type.dtype)
+
+    def visit(self, node: Node) -> None:
+        traced = _traced(node)
+        if node.op == "get_attr":
+            constant = operator.attrgetter(str(node.target))(self.module)
+            if not isinstance(constant, torch.Tensor):
+                raise Unsupported("control flow and other operators on subgraphs")
+            self.terms[node] = self.operators.term(constant)
+        elif node.op == "placeholder":
+            pass
+        elif isinstance(traced, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
+            # Its users read the traced expression, which must not come from a tensor's contents.
+            if torch.Tag.data_dependent_output in getattr(node.target, "tags", ()):
+                raise Unsupported("reading a number out of a tensor")
+        elif node.target is operator.getitem:
+            source, position = node.args
+            self.terms[node] = self.terms[source][position]  # type: ignore[index]
+        elif not isinstance(node.target, torch._ops.OpOverload):
+            raise Unsupported(str(node.target))
+        elif node.target is aten.copy_.default:
+            self._update(node)
+        elif node.target is not aten._assert_tensor_metadata.default:
+            self.terms[node] = tree_unflatten(self._call(node), tree_structure(traced))
+
+    def _argument(self, node: Node) -> Any:
+        """What a decomposition receives for a node."""
+        traced = _traced(node)
+        if isinstance(traced, torch.Tensor):
+            if any(
+                other is not node and _traced(other) is traced
+                for user in node.users
+                for other in user.all_input_nodes
+            ):
+                traced = traced.detach()  # two values need two identities
+            self.operators.bind(traced, self.terms[node])
+        elif traced is None and self.terms.get(node) is not None:
+            raise Unsupported(f"{node.target}, which was traced without metadata")
+        return traced
+
+    def _call(self, node: Node) -> list[Term | None]:
+        op, traced = node.target, _traced(node)
+        args, kwargs = map_arg((node.args, node.kwargs), self._argument)
+        used = _used_results(node)
+        if str(op).removeprefix("aten.").startswith(_READS_STORAGE):
+            return self._storage_call(node, args, kwargs, used)
+        last = self.builder.block.last_op
+        try:
+            return self.operators.lower(op, args, kwargs, traced, used)
+        except Unsupported:
+            self._erase_after(last)
+        return call_extern(self.operators, op, args, kwargs, traced, used)
+
+    def _erase_after(self, last: Operation | None) -> None:
+        block = self.builder.block
+        while (op := block.last_op) is not last and op is not None:
+            block.erase_op(op)
+
+    def _storage_call(self, node: Node, args: Any, kwargs: Any, used: Sequence[int]) -> list[Term | None]:
+        """Such an operator must see the tensor that owns the storage, laid out as in eager."""
+        source = node.args[0]
+        assert isinstance(source, Node)
+        root, traced = _root(source), _traced(node)
+        layout, is_input = self.symbols.layout(_traced(root)), root.op == "placeholder"
+        owns_storage = (
+            layout.dense_order is not None and self.symbols.size(_traced(root).storage_offset()) == 0
+        )
+        if node.target is aten.as_strided.default and layout.dtype is self.symbols.layout(traced).dtype:
+            view, offset = self.symbols.layout(traced), self._offset(traced, root)
+            absolute = len(args) > 3 and args[3] is not None
+            if is_input and absolute:  # only the caller's tensor knows where its storage starts
+                return call_extern(
+                    self.operators, node.target, (self._argument(root), *args[1:]), kwargs, traced, used
+                )
+            inside = (offset + view.span - layout.count).evaluate(self.symbols.hints) <= 0
+            if layout.dense_order is not None and inside:
+                return [self._strided(self.terms[root], layout, view, offset)]
+        if source is not root or not (is_input or owns_storage):
+            raise Unsupported(f"{node.target} of a view")
+        return call_extern(self.operators, node.target, args, kwargs, traced, used)
+
+    def _strided(self, root: Term, layout: Layout, view: Layout, offset: Expr) -> Term:
+        builder = self.builder
+        flat = builder.reshape(builder.transpose(root, layout.dense_order or ()), [layout.count])
+        positions = builder.tensor(offset, DType.I64, view.shape)
+        for dim, stride in enumerate(view.strides):
+            positions += builder.iota(view.shape, dim) * builder.tensor(stride, DType.I64)
+        return builder.gather(flat, [positions], view.shape)
+
+    def _offset(self, view: torch.Tensor, root: Node) -> Expr:
+        return self.symbols.size(view.storage_offset() - _traced(root).storage_offset())
+
+    def _update(self, node: Node) -> None:
+        """Functionalisation leaves one `copy_` for each input that the program writes to."""
+        target, source = node.args[:2]
+        if not (isinstance(target, Node) and isinstance(source, Node) and target.op == "placeholder"):
+            raise Unsupported("writing to a tensor that is not an argument")
+        layout = layout_of(self.terms[target].value)
+        if layout.overlaps:
+            raise Unsupported("writing to a tensor whose elements overlap")
+        self.terms[node] = self.updates[target] = self.builder.laid_out(
+            self.terms[source].cast(layout.dtype), layout
+        )
+
+    def finish(self, outputs: Sequence[Any], input_views: Mapping[int, tuple[int, Any]]) -> Imported:
+        results: list[SSAValue] = []
+        constants: dict[int, Any] = {}
+        tensors = [
+            output
+            for output in outputs
+            if isinstance(output, Node) and isinstance(_traced(output), torch.Tensor)
+        ]
+        sharers, roots = Counter(map(_root, tensors)), dict[Node, SSAValue]()
+        for at, output in enumerate(outputs):
+            traced = _traced(output) if isinstance(output, Node) else output
+            if at in input_views:
+                position, view = input_views[at]
+                results.append(self._alias(view, self.placeholders[position], roots))
+            elif isinstance(traced, torch.Tensor):
+                results.append(self._tensor_result(output, sharers[_root(output)] > 1, roots))
+            elif isinstance(traced, torch.SymInt):
+                (
+                    size := host.SizeOp.make([], [SizeType(self.symbols.size(traced))])
+                ).location = self.builder.location
+                self.builder.block.add_op(size)
+                results.append(size.result)
+            elif traced is None or isinstance(traced, int | float):
+                constants[at] = traced
+            else:
+                raise Unsupported(f"an output of type {type(traced).__name__}")
+        overwrites = {
+            len(results) + at: self.terms[target].value.index for at, target in enumerate(self.updates)
+        }
+        results += [update.value for update in self.updates.values()]
+        module = build_module(self.builder.block, results, overwrites, self.symbols.hints)
+        return Imported(module, [(position, sign) for position, sign, _ in self.symbols.arguments], constants)
+
+    def _tensor_result(self, node: Node, shared: bool, roots: dict[Node, SSAValue]) -> SSAValue:
+        """A view of an input, of a tensor that other outputs see, or with gaps, is a view here too."""
+        traced, root = _traced(node), _root(node)
+        layout = self.symbols.layout(traced)
+        whole = node is root or (
+            layout.dense_order is not None and self.symbols.size(traced.storage_offset()) == ZERO
+        )
+        if root.op == "placeholder" or shared or not whole:
+            return self._alias(traced, root, roots)
+        return self._stored(node)
+
+    def _stored(self, node: Node) -> SSAValue:
+        layout = self.symbols.layout(_traced(node))
+        if layout.overlaps:
+            raise Unsupported("a new tensor whose elements overlap")
+        value: SSAValue = self.builder.laid_out(self.terms[node], layout).value
+        return value
+
+    def _alias(self, view: torch.Tensor, root: Node, roots: dict[Node, SSAValue]) -> SSAValue:
+        if view.dtype != _traced(root).dtype:
+            raise Unsupported("returning a view of another dtype")
+        if root.op == "placeholder":
+            roots[root] = self.terms[root].value
+        elif root not in roots:
+            # Always a copy, which folds away if it can: a clone has its source's term, but not its memory.
+            stored = self._stored(root)
+            roots[root] = self.builder.insert(graph.CopyOp.make([stored], [stored.type]))[0].value
+        alias = graph.AliasOp.make(
+            [roots[root]], [TensorType(self.symbols.layout(view))], offset=self._offset(view, root)
+        )
+        value: SSAValue = self.builder.insert(alias)[0].value
+        return value
+
+
+def _used_results(node: Node) -> list[int]:
+    """The positions, among the leaves of a node's result, that the graph reads."""
+    traced = _traced(node)
+    everything = list(range(len(tree_leaves(traced))))
+    flat = isinstance(traced, list | tuple) and len(traced) == len(everything)
+    if flat and all(user.target is operator.getitem for user in node.users):
+        return sorted({everything[user.args[1]] for user in node.users if user.users})  # type: ignore[index]
+    return everything

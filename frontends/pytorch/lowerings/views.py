@@ -1,0 +1,163 @@
+"""Operators that rearrange elements. Inside a graph a view is a value like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, maximum, minimum, simplify
+from toroid.frontends.pytorch.builder import Operand, Unsupported, rank_of, replaced, shape_of
+from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, wrapped
+
+lowers = Registry()
+
+
+@lowers(
+    "view.default _unsafe_view _reshape_alias view_copy.default squeeze unsqueeze squeeze_copy unsqueeze_copy"
+)
+@lowers("prims.reshape prims.squeeze prims.split_dim prims.collapse prims.collapse_view")
+def reshape(call: Call, x: Term, *_: Any) -> Term:
+    return call.graph.reshape(x, call.shape)
+
+
+@lowers("expand expand_copy")
+def expand(call: Call, x: Term, size: Any, implicit: bool = False) -> Term:
+    return call.graph.expand(x, call.shape)
+
+
+@lowers("prims.broadcast_in_dim")
+def broadcast_in_dim(call: Call, x: Term, shape: Any, dims: Sequence[int]) -> Term:
+    return call.graph.broadcast(x, dims, call.shape)
+
+
+@lowers("permute permute_copy prims.transpose")
+def permute(call: Call, x: Term, dims: Sequence[int]) -> Term:
+    return call.graph.transpose(x, (wrapped(dim, rank_of(x)) for dim in dims))
+
+
+@lowers("transpose transpose_copy t t_copy")
+def transpose(call: Call, x: Term, first: int = 0, second: int = -1) -> Term:
+    return call.graph.swap(x, fixed(first), fixed(second)) if rank_of(x) else x
+
+
+def _position(call: Call, index: ExprLike | None, size: Expr) -> Expr:
+    """Where a slice starts, counting a negative index from the end."""
+    index = Expr.of(index or 0)
+    return simplify(maximum(index + size, 0), call.graph.ranges) if call.graph.is_negative(index) else index
+
+
+@lowers("slice slice_copy")
+def slice_(
+    call: Call, x: Term, dim: int = 0, start: ExprLike | None = None, end: Any = None, step: ExprLike = 1
+) -> Term:
+    dim = wrapped(dim, rank_of(x))
+    step = 1 if call.shape[dim] in (0, 1) else step
+    return call.graph.slice(
+        x, dim, 0 if call.shape[dim] == 0 else _position(call, start, shape_of(x)[dim]), call.shape[dim], step
+    )
+
+
+@lowers("select select_copy")
+def select(call: Call, x: Term, dim: int, index: ExprLike) -> Term:
+    dim = wrapped(dim, rank_of(x))
+    position = shape_of(x)[dim] + index if call.graph.is_negative(index) else index
+    return call.graph.reshape(call.graph.slice(x, dim, position, 1), call.shape)
+
+
+@lowers("split split_with_sizes split_with_sizes_copy split_copy unsafe_split unsafe_split_with_sizes")
+def split(call: Call, x: Term, sizes: Any, dim: int = 0) -> list[Term]:
+    dim, start, parts = wrapped(dim, rank_of(x)), ZERO, []
+    for result in call.results:
+        parts.append(call.graph.slice(x, dim, start, result.shape[dim]))
+        start += result.shape[dim]
+    return parts
+
+
+@lowers("unbind unbind_copy")
+def unbind(call: Call, x: Term, dim: int = 0) -> list[Term]:
+    return [select(call, x, dim, index) for index in range(len(call.results))]
+
+
+@lowers("flip prims.rev")
+def flip(call: Call, x: Term, dims: Sequence[int]) -> Term:
+    for dim in dims if rank_of(x) else ():
+        size = shape_of(x)[dim]
+        x = call.graph.slice(x, wrapped(dim, rank_of(x)), size - 1, size, -1)
+    return x
+
+
+@lowers("repeat")
+def repeat(call: Call, x: Term, repeats: Sequence[ExprLike]) -> Term:
+    sizes = (ONE,) * (len(repeats) - rank_of(x)) + shape_of(x)
+    tiled = tuple(size for pair in zip(map(Expr.of, repeats), sizes, strict=True) for size in pair)
+    copies = call.graph.broadcast(call.graph.reshape(x, sizes), range(1, len(tiled), 2), tiled)
+    return call.graph.reshape(copies, call.shape)
+
+
+@lowers("unfold unfold_copy")
+def unfold(call: Call, x: Term, dim: int, size: Any, step: int) -> Term:
+    if not rank_of(x):
+        raise Unsupported("unfolding a scalar")
+    return call.graph.window(x, [wrapped(dim, rank_of(x))], [fixed(step)], [1], call.shape)
+
+
+@lowers("cat prims.cat")
+def cat(call: Call, tensors: Sequence[Term], dim: int = 0) -> Term:
+    parts = [x.cast(call.dtype) for x in tensors if ZERO not in shape_of(x)]
+    if not parts:
+        return call.graph.full(0, call.dtype, call.shape)
+    return call.graph.concat(parts, wrapped(dim, len(call.shape)), call.shape)
+
+
+@lowers("constant_pad_nd")
+def constant_pad(call: Call, x: Term, margins: Sequence[ExprLike], value: Operand = 0) -> Term:
+    if isinstance(value, Term | Expr):
+        raise Unsupported("a symbolic padding value")
+    low = [*margins[::2], *[0] * (rank_of(x) - len(margins) // 2)]
+    return call.graph.pad(x, reversed(low), call.shape, value)
+
+
+def _patched(call: Call, base: Term, patch: Term, dim: int, start: Expr) -> Term:
+    graph, size, length = call.graph, call.shape[dim], shape_of(patch)[dim]
+    start = simplify(minimum(start, size), graph.ranges) if length == 0 else start
+    before, after = (
+        graph.slice(base, dim, 0, start),
+        graph.slice(base, dim, start + length, size - start - length),
+    )
+    return graph.concat([before, patch.cast(call.dtype), after], dim, call.shape)
+
+
+@lowers("select_scatter")
+def select_scatter(call: Call, base: Term, patch: Term, dim: int, index: ExprLike) -> Term:
+    dim = wrapped(dim, rank_of(base))
+    row = call.graph.reshape(
+        call.graph.expand(patch, replaced(call.shape, dim)), replaced(call.shape, dim, 1)
+    )
+    return _patched(call, base, row, dim, _position(call, index, call.shape[dim]))
+
+
+@lowers("slice_scatter")
+def slice_scatter(
+    call: Call,
+    base: Term,
+    patch: Term,
+    dim: int = 0,
+    start: ExprLike | None = None,
+    end: Any = None,
+    step: int = 1,
+) -> Term:
+    graph, dim = call.graph, wrapped(dim, rank_of(base))
+    first, length = _position(call, start, call.shape[dim]), shape_of(patch)[dim]
+    if fixed(step) == 1 or length in (0, 1):
+        return _patched(call, base, patch, dim, first)
+    # Repeat each element of the patch `step` times, and keep it where it is the first of its repeats.
+    stretched = replaced(shape_of(patch), dim, length, step)
+    repeated = graph.broadcast(
+        patch.cast(call.dtype), (d + (d > dim) for d in range(rank_of(patch))), stretched
+    )
+    chosen = graph.iota(stretched, dim + 1).apply("eq", 0)
+    flat, low = replaced(shape_of(patch), dim, length * step), replaced([ZERO] * rank_of(base), dim, first)
+    mask, values = (graph.pad(graph.reshape(x, flat), low, call.shape, 0) for x in (chosen, repeated))
+    return mask.cast(DType.BOOL).select(values, base)

@@ -1,0 +1,123 @@
+"""Read sizes, layouts and source positions from what PyTorch traced."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+
+from toroid.dialects.dtypes import DType
+from toroid.dialects.errors import source_location
+from toroid.dialects.index import Atom, Call, Expr
+from toroid.dialects.index.symbolic import from_sympy
+from toroid.dialects.types import Layout, SizeType, TensorType
+from toroid.frontends.pytorch.builder import Unsupported
+
+DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
+
+_FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+
+
+def dtype_for(dtype: torch.dtype) -> DType:
+    if dtype not in DTYPES:
+        raise Unsupported(f"tensors of {dtype}")
+    return DTYPES[dtype]
+
+
+def location_of(node: Node) -> LocationAttr:
+    return _innermost_user_line(node.meta.get("stack_trace") or "")
+
+
+@cache
+def _innermost_user_line(stack_trace: str) -> LocationAttr:
+    frames = _FRAME.findall(stack_trace)
+    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER + "/")] or frames
+    return source_location(frames[-1][0], int(frames[-1][1]), 1) if frames else UnknownLoc()
+
+
+class Symbols:
+    """The size symbols of one graph, and the arguments of `main` that bind them.
+
+    A size is never negative, so an integer argument that may be is passed as two sizes: its positive part and
+    its negative part.
+    """
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self.exprs: dict[str, Expr] = {}
+        self.hints: dict[str, int] = {}
+        tensors = [(at, value) for at, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
+        for _, tensor in tensors:
+            _check_plain(tensor)
+            for size in (*tensor.shape, *tensor.stride()):
+                if (name := self._new_symbol(size)) is not None:
+                    self._bind(name, size.node.hint)  # type: ignore[attr-defined]
+        sizes: list[tuple[int, int, SizeType]] = []
+        for at, value in enumerate(inputs):
+            if (name := self._new_symbol(value)) is None:
+                continue
+            sizes.append((at, 1, SizeType(self._bind(name, value.node.hint))))
+            if value.node.shape_env.bound_sympy(value.node.expr).lower < 0:
+                sizes.append((at, -1, SizeType(self._bind(f"{name}_negated", -value.node.hint))))
+                self.exprs[name] -= f"{name}_negated"
+        self.arguments: list[tuple[int, int, TensorType | SizeType]] = [
+            *((at, 0, TensorType(_canonical(self.layout(tensor)))) for at, tensor in tensors),
+            *sizes,
+        ]
+        """Each is a position among the inputs, the sign to take of it (zero for a tensor), and its type."""
+
+    def _new_symbol(self, value: Any) -> str | None:
+        if (
+            not isinstance(value, torch.SymInt)
+            or not value.node.expr.is_Symbol
+            or value.node.expr.name in self.exprs
+        ):
+            return None
+        if value.node.hint is None:
+            raise Unsupported("sizes that depend on data")
+        return str(value.node.expr.name)
+
+    def _bind(self, name: str, hint: int) -> Expr:
+        self.hints[name], self.exprs[name] = max(int(hint), 0), Expr.of(name)
+        return self.exprs[name]
+
+    def size(self, value: Any) -> Expr:
+        """Of an int, a SymInt or a SymPy expression."""
+        if isinstance(value, int):
+            return Expr.of(value)
+        try:
+            return from_sympy(value.node.expr if isinstance(value, torch.SymInt) else value, self.exprs)
+        except ValueError as error:
+            raise Unsupported(f"sizes like this ({error})") from None
+
+    def layout(self, tensor: torch.Tensor) -> Layout:
+        _check_plain(tensor)
+        strides = (self.size(stride).map_atoms(_without_floor) for stride in tensor.stride())
+        return Layout.of(dtype_for(tensor.dtype), map(self.size, tensor.shape), strides)
+
+
+def _check_plain(tensor: torch.Tensor) -> None:
+    if tensor.device.type != "cpu":
+        raise Unsupported(f"tensors on {tensor.device.type}")
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor():
+        raise Unsupported("tensors that are not plain strided memory")
+
+
+def _without_floor(atom: Atom) -> Expr:
+    """PyTorch builds strides from max(size, 1). That matters only for an empty tensor, whose strides don't."""
+    return atom.left if isinstance(atom, Call) and atom.kind == "max" and atom.right == 1 else Expr.of(atom)
+
+
+def _canonical(layout: Layout) -> Layout:
+    """Contiguous, if the strides differ from that only where they are never used."""
+    plain = Layout.of(layout.dtype, layout.shape)
+    same = all(
+        size == 1 or a == b for size, a, b in zip(layout.shape, layout.strides, plain.strides, strict=True)
+    )
+    return plain if same or layout.count == 0 else layout

@@ -1,0 +1,189 @@
+"""Turn one operator call into graph ops: by a lowering, by a decomposition, or as an extern call.
+
+Decompositions run here, not while the graph is traced. So the traced graph has eager's own strides, and an
+operator whose pieces can't all be lowered runs whole in ATen, not piece by piece.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from toroid.dialects import graph
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.types import TensorType
+from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
+from toroid.frontends.pytorch.decompositions import decompositions
+from toroid.frontends.pytorch.lowerings import LOWERINGS
+from toroid.frontends.pytorch.lowerings.call import Call
+from toroid.frontends.pytorch.metadata import Symbols
+
+_signature = functools.cache(inspect.signature)
+
+_FLOAT_FUNCTIONS: Mapping[str, Callable[..., Term]] = {
+    "Add": lambda *terms: functools.reduce(operator.add, terms),
+    "Mul": lambda *terms: functools.reduce(operator.mul, terms),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
+    **dict.fromkeys(("Pow", "FloatPow"), lambda base, exponent: base.apply("pow", exponent)),
+    "ToFloat": lambda value: value,
+    "OpaqueUnaryFn_sqrt": lambda value: value.apply("sqrt"),
+}
+
+
+class Operators:
+    def __init__(
+        self, builder: GraphBuilder, symbols: Symbols, fake_mode: FakeTensorMode, *, may_guard: bool
+    ) -> None:
+        self.builder, self.symbols, self.fake_mode = builder, symbols, fake_mode
+        self._may_guard = may_guard
+        self._terms: dict[int, tuple[torch.Tensor, Term]] = {}
+        """By the identity of a fake tensor, which is kept alive beside its term."""
+        self._expanding: set[Any] = set()
+
+    def bind(self, fake: torch.Tensor, term: Term) -> None:
+        self._terms[id(fake)] = fake, term
+
+    def term(self, tensor: torch.Tensor) -> Term:
+        if id(tensor) in self._terms:
+            return self._terms[id(tensor)][1]
+        real = tensor.constant if isinstance(tensor, FakeTensor) else tensor
+        if real is None:
+            raise Unsupported("a tensor from outside the graph")
+        layout = self.symbols.layout(real)
+        with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
+            if real.numel() == 1:
+                return self.builder.full(real.item(), layout.dtype, layout.shape)
+            elements = (
+                real.detach()
+                .reshape(-1)
+                .clone(memory_format=torch.contiguous_format)
+                .view(torch.uint8)
+                .numpy()
+                .tobytes()
+            )
+        return self.builder.insert(
+            graph.LiteralOp.make([], [TensorType.of(layout.dtype, layout.shape)], elements=elements)
+        )[0]
+
+    def lower(
+        self,
+        op: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        traced: Any,
+        used: Collection[int] | None = None,
+    ) -> list[Term | None]:
+        """A term for each leaf of the traced result, or raise `Unsupported`. `used` lists those that matter."""
+        if op._schema.is_mutable:
+            raise Unsupported(f"{op}, which writes in place")
+        leaves = tree_leaves(traced)
+        lowering = LOWERINGS.get(str(op)) or LOWERINGS.get(str(op.overloadpacket))
+        if lowering is None:
+            results = tree_leaves(self._decompose(op, args, kwargs))
+            terms = [self.term(result) if isinstance(result, torch.Tensor) else None for result in results]
+        else:
+            call = Call(self.builder, [self.symbols.layout(leaf) for leaf in leaves], args)
+            converted, named = tree_map(self._convert, (tuple(args), dict(kwargs)))
+            try:
+                _signature(lowering).bind(call, *converted, **named)
+            except TypeError:
+                raise Unsupported(f"these arguments of {op}") from None
+            result = lowering(call, *converted, **named)
+            terms = [result] if isinstance(result, Term) else list(result)
+        if len(terms) != len(leaves):
+            raise Unsupported(f"{op}, whose decomposition has other results")
+        return [
+            self._as_traced(term, leaf) if leaf is not None and (used is None or at in used) else None
+            for at, (term, leaf) in enumerate(zip(terms, leaves, strict=True))
+        ]
+
+    def _as_traced(self, term: Term | None, traced: Any) -> Term:
+        layout = self.symbols.layout(traced)
+        found = () if term is None else graph.shape_of(term.value)
+        hinted = [[size.evaluate(self.symbols.hints) for size in shape] for shape in (found, layout.shape)]
+        if term is None or hinted[0] != hinted[1]:
+            raise Unsupported("a decomposition whose results differ in shape from the operator's")
+        return self.builder.expand(term.cast(layout.dtype), layout.shape)
+
+    def _convert(self, argument: Any) -> Any:
+        if isinstance(argument, torch.Tensor):
+            return self.term(argument)
+        if isinstance(argument, torch.SymInt):
+            size = self.symbols.size(argument)
+            return size if size.constant is None else size.constant
+        if isinstance(argument, torch.SymFloat):
+            return self._float(argument.node.expr)
+        if isinstance(argument, torch.SymBool):
+            raise Unsupported("a symbolic truth value")
+        return argument
+
+    def _float(self, expr: Any) -> Term:
+        """Arithmetic on sizes that Python would do in floats."""
+        if expr.is_number:
+            return self.builder.full(float(expr), DType.F64)
+        if not expr.is_integer and (function := _FLOAT_FUNCTIONS.get(type(expr).__name__)):
+            return function(*map(self._float, expr.args))
+        return self.builder.tensor(self.symbols.size(expr), DType.F64)
+
+    def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        decomposition = decompositions().get(op, op.decompose)
+        if op in self._expanding:
+            raise Unsupported(str(op))
+        self._expanding.add(op)
+        try:
+            with self._tracing():
+                result = decomposition(*args, **kwargs)
+        except (RuntimeError, AssertionError, IndexError, TypeError, ValueError) as error:
+            # Eager accepted this call when it was traced, so the decomposition is what falls short.
+            raise Unsupported(f"{op} ({error})") from error
+        finally:
+            self._expanding.remove(op)
+        if result is NotImplemented:
+            raise Unsupported(str(op))
+        return result
+
+    def _tracing(self) -> contextlib.ExitStack:
+        stack, shapes = contextlib.ExitStack(), self.fake_mode.shape_env
+        for context in (torch.no_grad(), torch._C._DisableAutocast(), self.fake_mode, _Recorder(self)):
+            stack.enter_context(context)
+        if self.symbols.exprs and shapes is not None:
+            stack.enter_context(enable_python_dispatcher())
+            if not self._may_guard:
+                stack.enter_context(shapes.error_on_new_guards())
+        return stack
+
+
+class _Recorder(TorchDispatchMode):
+    """Lowers each operator that a decomposition calls."""
+
+    def __init__(self, operators: Operators) -> None:
+        super().__init__()
+        self.operators = operators
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(
+            func.tags
+        ) and func is not torch.ops.aten.index.Tensor:
+            raise Unsupported(f"{func}, which depends on data")
+        if func._schema.is_mutable:
+            raise Unsupported(f"{func}, which writes in place")
+        result = func(*args, **(kwargs or {}))
+        leaves = tree_leaves(result)
+        if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+            for leaf, term in zip(
+                leaves, self.operators.lower(func, args, kwargs or {}, result), strict=True
+            ):
+                if term is not None:
+                    self.operators.bind(leaf, term)
+        return result

@@ -1,0 +1,89 @@
+"""Trace a Python function into a module, without `torch.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from xdsl.dialects.builtin import ModuleOp
+
+from toroid.dialects.errors import CompileError
+from toroid.dialects.verify import verify
+from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
+
+
+def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
+    """The graph-dialect module that computes `function(*args)`, for tensors of these sizes and strides.
+
+    The tensors among `args`, in order, are the arguments of `main`. Everything else is fixed as it is now:
+    numbers, and the tensors that the function closes over, such as a module's parameters.
+    """
+    if not isinstance(args, list | tuple):
+        raise TypeError(
+            f"args must be a tuple or a list of the function's arguments, not {type(args).__name__}"
+        )
+    leaves, structure = tree_flatten(tuple(args))
+    positions = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    # Each argument gets memory of its own, so that passing one tensor twice does not merge two arguments.
+    tensors = [_placeholder_like(leaves[at]) for at in positions]
+
+    def flat_function(*given: torch.Tensor) -> list[Any]:
+        replaced = dict(zip(positions, given, strict=True))
+        results = function(
+            *tree_unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)], structure)
+        )
+        return [result for result in tree_leaves(results) if result is not None]
+
+    with torch.no_grad():
+        eager = _trace(flat_function, tensors)
+        functional = _trace(torch.func.functionalize(torch.fx.Interpreter(eager).run), tensors)
+    functional.graph.eliminate_dead_code()
+    try:
+        imported = import_graph(functional, input_views=_input_views(eager))
+    except UnsupportedGraph as error:
+        raise CompileError(f"Toroid does not compile {error}", error.location) from None
+    if imported.constants:
+        raise TypeError(f"result {min(imported.constants)} of the function is not a tensor")
+    verify(imported.module)
+    return imported.module
+
+
+def _placeholder_like(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout is not torch.strided:
+        return tensor
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+
+
+def _trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> GraphModule:
+    tracer = make_fx(
+        lambda *given: function(*given),
+        tracing_mode="fake",
+        _allow_non_fake_inputs=True,
+        record_stack_traces=True,
+    )
+    with torch.fx.traceback.preserve_node_meta():
+        return tracer(*tensors)
+
+
+def _input_views(module: GraphModule) -> dict[int, tuple[int, Any]]:
+    """The outputs that share memory with an input. Functionalisation hides those of inputs that are written."""
+
+    def storage(node: Any) -> int | None:
+        traced = node.meta.get("val") if isinstance(node, torch.fx.Node) else None
+        return (
+            traced.untyped_storage()._cdata
+            if isinstance(traced, torch.Tensor) and traced.layout is torch.strided
+            else None
+        )
+
+    inputs = {storage(node): at for at, node in enumerate(module.graph.find_nodes(op="placeholder"))}
+    outputs = tree_leaves(module.graph.output_node().args[0])
+    return {
+        at: (inputs[storage(node)], node.meta["val"])
+        for at, node in enumerate(outputs)
+        if storage(node) in inputs
+    }

@@ -1,0 +1,77 @@
+"""What the builders of nests and of kernels share: a current block, fresh names and value numbering."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import ClassVar, TypeVar
+
+from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.ir import Block, Operation, SSAValue
+
+from toroid.dialects import elem
+from toroid.dialects.dtypes import DType, Number
+from toroid.dialects.elementwise.functions import FUNCTIONS
+from toroid.dialects.op import YieldOp
+from toroid.dialects.types import TileType, dtype_of, tile_of
+
+OpT = TypeVar("OpT", bound=Operation)
+Values = Sequence[SSAValue]
+
+
+class BlockBuilder:
+    YIELD: ClassVar[type[YieldOp]]
+
+    def __init__(self, block: Block, taken_names: Iterable[str]) -> None:
+        self.block = block
+        self.location: LocationAttr = UnknownLoc()
+        self.known: dict[Hashable, SSAValue] = {}
+        """Values that are already computed at this point, by what they are."""
+        self._taken = set(taken_names)
+
+    def fresh_name(self, letters: str) -> str:
+        candidates: Iterator[str] = (
+            f"{letter}{round_ or ''}" for round_ in itertools.count() for letter in letters
+        )
+        name = next(name for name in candidates if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def insert(self, op: OpT) -> OpT:
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
+    def once(self, key: Hashable, build: Callable[[], SSAValue]) -> SSAValue:
+        if key not in self.known:
+            value = build()
+            self.known[key] = value
+        return self.known[key]
+
+    def fill(self, block: Block, body: Callable[[], Values], *, isolated: bool = False) -> Block:
+        """Build the ops of an inner block, and yield what `body` returns."""
+        outer = self.block, self.known, self.location
+        self.block, self.known = block, {} if isolated else dict(self.known)
+        if values := body():
+            self.insert(self.YIELD.make(values))
+        self.block, self.known, self.location = outer
+        return block
+
+    def constant(self, value: Number, dtype: DType, shape: tuple[int, ...] = ()) -> SSAValue:
+        def build() -> SSAValue:
+            return self.insert(elem.ConstantOp.of(value, TileType.of(dtype, shape))).result
+
+        return self.once((repr(value), dtype, shape), build)
+
+    def apply(self, function: str, operands: Values, dtype: DType | None = None) -> SSAValue:
+        """An elementwise function of operands of one shape."""
+        result_dtype = dtype or FUNCTIONS[function].result_dtype([dtype_of(operands[-1])])
+        if function == "cast" and result_dtype is dtype_of(operands[0]):
+            return operands[0]
+        if (value := elem.folded(function, operands, result_dtype)) is not None:
+            return self.constant(value, result_dtype, tile_of(operands[0]).shape)
+        key = (function, result_dtype, *operands)
+        return self.once(key, lambda: self.insert(elem.ApplyOp.of(function, operands, result_dtype)).result)
+
+    def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
+        return self.apply("cast", [value], dtype)

@@ -1,0 +1,107 @@
+"""Every heuristic, as a method to override. A choice changes speed, never a result's meaning.
+
+Sizes here are plain integers: where a size is symbolic, a typical value stands in for it. Costs count
+simple instructions, as the function table does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from toroid.dialects.target import Target
+
+
+@dataclass(frozen=True)
+class FusionCandidate:
+    """Two nests that may legally become one."""
+
+    vertical: bool
+    """Whether the second reads a result of the first. Otherwise they read a common tensor."""
+    ops: int
+    iterations: int
+    """Of the outer axes that they would share."""
+    demotes_axes: bool
+    """Whether some parallel axis of either would become an inner loop."""
+    work: int
+
+
+@dataclass(frozen=True)
+class MatmulBlocking:
+    """A program computes a block of the product, `depth` terms at a time, one register tile at a time."""
+
+    tile_rows: int
+    tile_columns: int
+    row_tiles: int
+    column_tiles: int
+    depth: int
+
+
+def _ceildiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Choices:
+    """The default heuristics for a target. Subclass it, and pass an instance as the `choices` option."""
+
+    _WORK_PER_THREAD = 1 << 17
+
+    def __init__(self, target: Target | None = None) -> None:
+        self.target = target or Target.named("host")
+
+    def should_inline(self, cost: int, evaluations: float) -> bool:
+        """Whether to recompute an element `evaluations` times rather than store it once and load it."""
+        return cost * (evaluations - 1) <= 8
+
+    def should_fuse(self, candidate: FusionCandidate) -> bool:
+        starves_threads = (
+            candidate.iterations < self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
+        )
+        return candidate.ops <= 160 and not (candidate.demotes_axes and starves_threads)
+
+    def split_factor(self, outputs: int, length: int) -> int:
+        """Into how many independent pieces to cut each of `outputs` reductions over `length` elements."""
+        return 1 if outputs >= self.target.cores or length < self._WORK_PER_THREAD else 8 * self.target.cores
+
+    def work_per_thread(self) -> int:
+        """The least work that pays for waking a thread."""
+        return self._WORK_PER_THREAD
+
+    def vector_widths(self, element_bytes: int, cost: int) -> list[int]:
+        """The tile widths to consider for a loop whose innermost body has this cost."""
+        lanes = self.target.vector_bytes // element_bytes
+        registers = (4, 2, 1) if cost <= 24 else (2, 1) if cost <= 96 else (1,)
+        return [lanes * count for count in registers] + [
+            lanes // part for part in (2, 4) if lanes >= 2 * part
+        ]
+
+    def matmul_blocking(
+        self, batch: int, m: int, n: int, k: int, element_bytes: int
+    ) -> MatmulBlocking | None:
+        """None leaves the product to the ordinary vectoriser, which packs nothing."""
+        lanes, registers = self.target.vector_bytes // element_bytes, self.target.vector_registers
+        if m < 4 or 2 * n < lanes:
+            return None
+
+        def tile_time(tile: tuple[int, int]) -> float:
+            rows, vectors = tile  # two loads and two multiply-adds a cycle, each of those taking four
+            cycles = max(rows * vectors, rows + vectors, 8) + 0.4 * (rows + vectors)
+            return _ceildiv(m, rows) * _ceildiv(n, vectors * lanes) * cycles
+
+        # A tile needs its accumulators, a row of the right operand, and an element of the left.
+        tiles = [(r, v) for v in range(1, 5) for r in range(2, 9) if (r + 1) * v + 2 <= registers]
+        rows, vectors = min(tiles, key=tile_time)
+        columns = vectors * lanes
+        depth = _ceildiv(_ceildiv(k, _ceildiv(k, 512)), lanes) * lanes
+        row_tiles, column_tiles = _ceildiv(m, rows), _ceildiv(n, columns)
+        widest = max(self.target.l2_bytes // 4 // (max(depth, 256) * columns * element_bytes), 1)
+        fewest = _ceildiv(m, 512)
+
+        def block_time(block: tuple[int, int]) -> float:
+            high, wide = block
+            programs = batch * _ceildiv(row_tiles, high) * _ceildiv(column_tiles, wide)
+            fetches = 32 * (high * rows + wide * columns)
+            return _ceildiv(programs, self.target.cores) * (high * rows * wide * columns + fetches)
+
+        heights = [_ceildiv(row_tiles, parts) for parts in range(fewest, fewest + self.target.cores)]
+        high, wide = min(((h, w) for h in heights for w in range(1, widest + 1)), key=block_time)
+        return MatmulBlocking(rows, columns, high, wide, depth)

@@ -1,0 +1,1 @@
+"""Passes on whole tensors, and their lowering to loop nests."""

@@ -1,0 +1,172 @@
+"""Give every tensor a buffer. This is the only pass that turns values into memory.
+
+    %a = kernel.call @f(%x) : f32[8]                    %a = host.alloc : buffer f32[8]
+    %b = kernel.call @g(%a) in_place [0, 0]      =>     host.launch @f(%x, %a)
+    func.return %b                                      host.launch @g(%a, %a)
+                                                        func.return %a
+
+A kernel writes over a tensor only if that tensor is dead afterwards, and the kernel either does not read it
+or allows the pair in place. Each result of `main` is a buffer of its own, unless it is an alias or overwrites
+an argument.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from toroid.dialects import graph, host, kernel
+from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError
+from toroid.dialects.op import Op
+from toroid.dialects.types import BufferType, TensorType, layout_of
+from toroid.passes.rewriting import erase, insert_before
+
+_HOST_TWINS: dict[type[Operation], type[Op]] = {
+    graph.LiteralOp: host.LiteralOp,
+    graph.ExternOp: host.ExternOp,
+    graph.AliasOp: host.AliasOp,
+}
+
+
+@dataclass(frozen=True)
+class Bufferize(ModulePass):
+    """Turn tensors into buffers, and kernel calls into launches."""
+
+    name = "bufferize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        entry = Entry(op)
+        types = [*entry.block.arg_types, *(t for each in entry.block.ops for t in each.result_types)]
+        if any(isinstance(each, TensorType) for each in types):
+            _Bufferizer(entry).run()
+            _free_after_last_use(entry)
+
+
+def _as_buffer(value_type: Attribute) -> Attribute:
+    return BufferType(value_type.layout) if isinstance(value_type, TensorType) else value_type
+
+
+class _Bufferizer:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        for argument in entry.block.args:
+            Rewriter.replace_value_with_new_type(argument, _as_buffer(argument.type))
+        self.buffers: dict[SSAValue, SSAValue] = {argument: argument for argument in entry.block.args}
+        self.last_user = {value: op for op in entry.block.ops for value in op.operands}
+        self.position = {op: at for at, op in enumerate(entry.block.ops)}
+        results = entry.returns.operands
+        self.overwritten = {results[result]: entry.block.args[at] for result, at in entry.overwrites.items()}
+
+    def run(self) -> None:
+        old = [op for op in self.entry.block.ops if op.dialect_name() not in ("host", "func")]
+        for op in old:
+            if isinstance(op, kernel.CallOp):
+                self._launch(op)
+            elif type(op) in _HOST_TWINS:
+                self._twin(op)
+            else:
+                raise CompileError(f"bufferize: {op.name} must be lowered and tiled first", op)
+        self._return()
+        for op in reversed(old):
+            erase(op)
+        self.entry.func.update_function_type()
+
+    def _twin(self, op: Operation) -> None:
+        operands = [self.buffers[operand] for operand in op.operands]
+        types = [_as_buffer(each) for each in op.result_types]
+        twin = _HOST_TWINS[type(op)].create(operands=operands, result_types=types, properties=op.properties)
+        insert_before(op, twin)
+        self.buffers.update(zip(op.results, twin.results, strict=True))
+        if isinstance(op, graph.LiteralOp) and graph.is_aliased(op.result):
+            self.buffers[op.result] = self._copy(twin.results[0], op)
+
+    def _launch(self, op: kernel.CallOp) -> None:
+        taken: set[SSAValue] = set()
+        for result in op.results:
+            victim = next(
+                (
+                    v
+                    for v in self._victims(op, result)
+                    if v not in taken and self._may_overwrite(op, result, v)
+                ),
+                None,
+            )
+            if victim is None:
+                self.buffers[result] = self._alloc(result, op)
+            else:
+                self.buffers[result] = self.buffers[victim]
+                taken.add(victim)
+        buffers = [self.buffers[value] for value in (*op.operands, *op.results)]
+        insert_before(op, host.LaunchOp.make(buffers, callee=op.callee.data))
+
+    def _victims(self, op: kernel.CallOp, result: OpResult) -> list[SSAValue]:
+        """The values whose memory a result might take, best first."""
+        victims: list[SSAValue] = []
+        if result in self.overwritten and not graph.is_aliased(result):
+            victims.append(self.overwritten[result])
+        for operand in (op.operands[at] for written, at in op.pairs if written == result.index):
+            if isinstance(self.buffers[operand].owner, host.AllocOp) and not graph.is_aliased(operand):
+                victims.append(operand)
+        return victims
+
+    def _may_overwrite(self, op: kernel.CallOp, result: OpResult, victim: SSAValue) -> bool:
+        dead = self.position[self.last_user.get(victim, op)] <= self.position[op]
+        return dead and all(
+            (result.index, at) in op.pairs for at, value in enumerate(op.operands) if value is victim
+        )
+
+    def _alloc(self, like: SSAValue, before: Operation) -> SSAValue:
+        alloc = host.AllocOp.make([], [BufferType(layout_of(like))])
+        insert_before(before, alloc)
+        return alloc.result
+
+    def _copy(self, source: SSAValue, before: Operation) -> SSAValue:
+        if layout_of(source).overlaps:
+            raise CompileError(
+                "bufferize: can't return a tensor whose elements overlap; use graph.alias", before
+            )
+        copy = self._alloc(source, before)
+        insert_before(before, host.CopyOp.make([source, copy]))
+        return copy
+
+    def _return(self) -> None:
+        returns, arguments, overwrites = self.entry.returns, self.entry.block.args, self.entry.overwrites
+        buffers = [self.buffers.get(value, value) for value in returns.operands]
+        # Every read of an argument comes before the first write to one.
+        seen: set[SSAValue] = set()
+        for at, buffer in enumerate(buffers):
+            if at in overwrites:
+                shared = isinstance(buffer, BlockArgument) and buffer.index != overwrites[at]
+            else:
+                shared = (
+                    buffer in seen
+                    or isinstance(buffer, BlockArgument)
+                    or isinstance(buffer.owner, host.LiteralOp)
+                )
+                seen.add(buffer)
+            if shared and isinstance(buffer.type, BufferType) and not isinstance(buffer.owner, host.AliasOp):
+                buffers[at] = self._copy(buffer, returns)
+        for at, argument in overwrites.items():
+            if buffers[at] is not arguments[argument]:
+                insert_before(returns, host.CopyOp.make([buffers[at], arguments[argument]]))
+                buffers[at] = arguments[argument]
+        returns.operands = buffers
+
+
+def _free_after_last_use(entry: Entry) -> None:
+    seen: set[SSAValue] = set()
+    for op in list(reversed(entry.block.ops)):
+        for value in reversed([*op.operands, *op.results]):
+            if value not in seen and isinstance(value.owner, host.AllocOp | host.ExternOp):
+                kept = op is entry.returns or graph.is_aliased(value)
+                if not kept:
+                    free = host.FreeOp.make([value])
+                    free.location = op.location
+                    entry.block.insert_op_after(free, op)
+            seen.add(value)

@@ -1,0 +1,1 @@
+"""Tiling: from loop nests to kernels."""

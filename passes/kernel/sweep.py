@@ -1,0 +1,106 @@
+"""Walk one axis in tiles: whole tiles without masks, then a masked tail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from toroid.dialects.fields import Axis
+from toroid.dialects.index import ZERO, Expr, maximum, minimum, simplify
+from toroid.dialects.kernel import LANES
+from toroid.passes.builder import Values
+from toroid.passes.kernel.builder import KernelBuilder, Scope
+
+Step = Callable[[Scope, Values], Values]
+"""Builds one iteration: takes the carried state, and returns the next."""
+
+_MAX_PIECES = 6
+
+
+@dataclass(frozen=True)
+class Sweep:
+    axis: Axis
+    width: int = 1
+    lane: int = 0
+    window: tuple[Expr, Expr] | None = None
+    """The first tile to visit, and the one after the last. By default, all of them."""
+    conditions: Sequence[Expr] = ()
+    """Masks in the body. The loop is cut where they change, so that most tiles need none."""
+    unroll: bool = False
+
+    @property
+    def tiles(self) -> Expr:
+        return self.axis.extent.ceildiv(self.width)
+
+    def build(self, builder: KernelBuilder, scope: Scope, state: Values, step: Step) -> Values:
+        whole = self.axis.extent // self.width
+        if self.width > 1:
+            scope = scope.with_lane(self.lane, self.width)
+        for start, stop in pairwise(self._borders(whole)):
+            state = self._piece(builder, scope, start, stop, state, step)
+        if whole != self.tiles:
+            state = self._piece(builder, scope, whole, self.tiles, state, step, is_tail=True)
+        return state
+
+    def _borders(self, whole: Expr) -> list[Expr]:
+        if whole.constant is None:
+            return [ZERO, whole]
+        if self.unroll:
+            return [Expr.of(tile) for tile in range(whole.constant + 1)]
+        cuts = {tile for edge in self._edges() for tile in (edge // self.width, -(-edge // self.width))}
+        inner = sorted(cut for cut in cuts if 0 < cut < whole.constant)
+        borders = [0, *(inner if len(inner) < _MAX_PIECES else ()), whole.constant]
+        return [Expr.of(tile) for tile in dict.fromkeys(borders)]
+
+    def _edges(self) -> Iterable[int]:
+        """The positions at which some condition starts or stops to hold."""
+        for condition in self.conditions:
+            stride = condition.stride(self.axis.name)
+            if condition.names == {self.axis.name} and stride is not None and (step := stride.constant):
+                yield -(condition.offset // step) if step > 0 else condition.offset // -step + 1
+
+    def _piece(
+        self,
+        builder: KernelBuilder,
+        scope: Scope,
+        start: Expr,
+        stop: Expr,
+        state: Values,
+        step: Step,
+        is_tail: bool = False,
+    ) -> Values:
+        def visit(inside: Scope, tile: Expr, carried: Values) -> Values:
+            position = tile * self.width + (LANES[self.lane] if self.width > 1 else 0)
+            inside = inside.at(self.axis.name, position)
+            return step(inside.masked([self.axis.extent - 1 - position]) if is_tail else inside, carried)
+
+        if is_tail or stop - start == 1:
+            needed = [stop - start - 1] + (
+                [start - self.window[0], self.window[1] - 1 - start] if self.window else []
+            )
+            conditions = [condition for condition in needed if not scope.ranges.proves(condition)]
+            if not conditions:
+                return visit(scope, start, state)
+            return builder.branch(
+                conditions, lambda: visit(scope.assuming(conditions), start, state), lambda: state
+            )
+        counter = builder.fresh_name("t")
+        inside = scope.counting(counter, start, stop)
+        if self.window:
+            start = simplify(maximum(start, self.window[0]), scope.ranges)
+            stop = simplify(minimum(stop, self.window[1]), scope.ranges)
+        return builder.loop(
+            counter, start, stop, state, lambda carried: visit(inside, Expr.of(counter), carried)
+        )
+
+
+def sweep_all(
+    builder: KernelBuilder, sweeps: Sequence[Sweep], scope: Scope, state: Values, step: Step
+) -> Values:
+    """Nest the sweeps, outermost first."""
+    if not sweeps:
+        return step(scope, state)
+    return sweeps[0].build(
+        builder, scope, state, lambda inside, now: sweep_all(builder, sweeps[1:], inside, now, step)
+    )

@@ -1,0 +1,135 @@
+"""Build a loop nest. Indices are simplified, and repeated work is shared, as each op is added."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from xdsl.ir import Attribute, Block, SSAValue
+
+from toroid.dialects import elem, loop
+from toroid.dialects.dtypes import DType
+from toroid.dialects.fields import Axis
+from toroid.dialects.index import Expr, Ranges, simplify
+from toroid.dialects.types import Layout, TensorType, TileType, dtype_of
+from toroid.passes.builder import BlockBuilder, Values
+from toroid.passes.rewriting import erase_unused
+
+Body = Callable[[], Values]
+Index = Sequence[Expr]
+
+
+class NestBuilder(BlockBuilder):
+    YIELD = loop.YieldOp
+
+    def __init__(
+        self, sizes: Iterable[str], result_types: Sequence[Attribute], extents: Iterable[Expr]
+    ) -> None:
+        super().__init__(Block(arg_types=result_types), sizes)
+        self.outputs = self.block.args
+        self.axes = self.new_axes(extents)
+        self.ranges = Ranges().inside(self.axes)
+
+    def finish(self) -> loop.NestOp:
+        erase_unused(self.block)
+        return loop.NestOp.make([], self.block.arg_types, [self.block], axes=self.axes)
+
+    def new_axes(self, extents: Iterable[Expr]) -> tuple[Axis, ...]:
+        return tuple(Axis(self.fresh_name("ijklpqruvw"), extent) for extent in extents)
+
+    def simplified(self, index: Index) -> tuple[Expr, ...]:
+        return tuple(simplify(expr, self.ranges) for expr in index)
+
+    def load(self, tensor: SSAValue, index: Index) -> SSAValue:
+        at = self.simplified(index)
+        element = [TileType.of(dtype_of(tensor))]
+        return self.once(
+            (tensor, at), lambda: self.insert(loop.LoadOp.make([tensor], element, index=at)).result
+        )
+
+    def store(self, value: SSAValue, tensor: SSAValue, index: Index) -> None:
+        at = self.simplified(index)
+        self.insert(loop.StoreOp.make([value, tensor], index=at))
+        self.known[tensor, at] = value
+
+    def local(self, layout: Layout) -> SSAValue:
+        return self.insert(loop.LocalOp.make([], [TensorType(layout)])).result
+
+    def value(self, index: Expr) -> SSAValue:
+        at = simplify(index, self.ranges)
+        if at.constant is not None:
+            return self.constant(at.constant, DType.I64)
+        return self.once(
+            at, lambda: self.insert(loop.ValueOp.make([], [TileType.of(DType.I64)], index=at)).result
+        )
+
+    def bind_index(self, value: SSAValue, bound: Expr) -> Expr:
+        """An index equal to `value`, checked to lie below `bound` unless that is certain."""
+        known = _as_index(value)
+        if known is not None and self.ranges.within(known, bound):
+            return known
+        for use in value.uses:
+            earlier = use.operation
+            if (
+                isinstance(earlier, loop.BindIndexOp)
+                and earlier.bound == bound
+                and (earlier, value) in self.known
+            ):
+                return Expr.of(earlier.index_name)
+        axes = self.new_axes([bound])
+        op = self.insert(loop.BindIndexOp.make([value], (), (), **{"as": axes}))
+        self.known[op, value] = value
+        self.ranges = self.ranges.inside(axes)
+        return Expr.of(op.index_name)
+
+    def check_divisor(self, divisor: SSAValue) -> None:
+        if not elem.constant_of(divisor):
+            self.once(("divisor", divisor), lambda: self.insert(loop.CheckDivisorOp.make([divisor])).divisor)
+
+    def scan(self, kind: str, value: SSAValue) -> SSAValue:
+        return self.insert(loop.ScanOp.make([value], [value.type], kind=kind)).result
+
+    def loop(self, axes: Sequence[Axis], kinds: Sequence[str], body: Body) -> Values:
+        return self.insert(loop.ForOp.of(axes, kinds, self._inner(self.ranges.inside(axes), body))).results
+
+    def branch(self, conditions: Iterable[Expr], then: Body, otherwise: Body) -> Values:
+        """Builds only one side if the ranges decide the conditions."""
+        needed: list[Expr] = []
+        inside = self.ranges
+        for condition in self.simplified(list(conditions)):
+            if inside.refutes(condition):
+                return otherwise()
+            if not inside.proves(condition):
+                needed.append(condition)
+                inside = inside.assuming([condition])
+        if not needed:
+            return then()
+        outside = self.ranges.assuming([-needed[0] - 1]) if len(needed) == 1 else self.ranges
+        return self.insert(
+            loop.IfOp.of(needed, self._inner(inside, then), self._inner(outside, otherwise))
+        ).results
+
+    def contract(self, axis: Axis, rows: Index, columns: Index, lhs: Body, rhs: Body) -> SSAValue:
+        """`rows` and `columns` are indices, whose axes take those roles."""
+        ranges = self.ranges.inside([axis])
+        roles = [
+            [a.name for a in self.axes if any(a.name in e.names for e in side)] for side in (rows, columns)
+        ]
+        blocks = [self._inner(ranges, body, isolated=True) for body in (lhs, rhs)]
+        return self.insert(loop.ContractOp.of(axis, roles[0], roles[1], *blocks)).result
+
+    def _inner(self, ranges: Ranges, body: Body, *, isolated: bool = False) -> Block:
+        outer, self.ranges = self.ranges, ranges
+        block = self.fill(Block(), body, isolated=isolated)
+        self.ranges = outer
+        return block
+
+
+def _as_index(value: SSAValue) -> Expr | None:
+    if isinstance(value.owner, loop.ValueOp):
+        return value.owner.index.data
+    constant = elem.constant_of(value)
+    return None if constant is None else Expr.of(int(constant))
+
+
+def index_of(axes: Iterable[Axis]) -> list[Expr]:
+    return [Expr.of(axis.name) for axis in axes]

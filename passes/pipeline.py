@@ -1,0 +1,81 @@
+"""The passes by name, the named pipelines, and the loop that runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from toroid.passes.context import PassContext
+from toroid.passes.cse import CommonSubexpressions
+from toroid.passes.dce import DeadCode
+from toroid.passes.graph.fold import Fold
+from toroid.passes.graph.to_loop import GraphToLoop
+from toroid.passes.host.bufferize import Bufferize
+from toroid.passes.host.reuse_buffers import ReuseBuffers
+from toroid.passes.kernel.tile_cpu import TileForCpu
+from toroid.passes.loop.fuse import Fuse
+from toroid.passes.loop.inline import InlineProducers
+from toroid.passes.loop.merge import MergeLoops
+from toroid.passes.loop.reorder import ReorderLoops
+from toroid.passes.loop.simplify_indices import SimplifyIndices
+from toroid.passes.loop.split_reductions import SplitReductions
+
+CPU: tuple[type[ModulePass], ...] = (
+    Fold,
+    CommonSubexpressions,
+    DeadCode,
+    GraphToLoop,
+    InlineProducers,
+    SimplifyIndices,
+    ReorderLoops,
+    SplitReductions,
+    Fuse,
+    MergeLoops,
+    TileForCpu,
+    Bufferize,
+    ReuseBuffers,
+)
+
+PIPELINES: Mapping[str, tuple[type[ModulePass], ...]] = {"cpu": CPU}
+PASSES: Mapping[str, type[ModulePass]] = {each.name: each for each in CPU}
+
+PipelineSpec = str | ModulePass | Iterable[str | ModulePass]
+
+
+def resolve(spec: PipelineSpec, known: Mapping[str, type[ModulePass]] = PASSES) -> list[ModulePass]:
+    """The passes that `toroid-opt -p` text, pass objects, or a list of both stand for."""
+    if isinstance(spec, ModulePass):
+        return [spec]
+    if not isinstance(spec, str):
+        if not isinstance(spec, Iterable):
+            raise TypeError(f"a pipeline is text, a pass object or a list of those, not {spec!r}")
+        return [each for part in spec for each in resolve(part, known)]
+    try:
+        items = list(parse_pipeline(spec))
+    except ArgSpecParseError as error:
+        raise ValueError(f"can't read the pipeline {spec!r}: {error.msg}") from None
+    passes: list[ModulePass] = []
+    for item in items:
+        if item.name in known:
+            passes.append(known[item.name].from_spec(item))
+        elif item.name in PIPELINES and not item.parameters:
+            passes += [each() for each in PIPELINES[item.name]]
+        else:
+            raise ValueError(f"unknown pass '{item}'; choose from {', '.join([*PIPELINES, *known])}")
+    return passes
+
+
+def run(
+    passes: Iterable[ModulePass],
+    context: PassContext,
+    module: ModuleOp,
+    after_each: Callable[[ModulePass], None] | None = None,
+) -> None:
+    for each in passes:
+        each.apply(context, module)
+        if after_each is not None:
+            after_each(each)

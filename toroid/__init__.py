@@ -1,0 +1,37 @@
+"""Toroid: a tensor compiler for PyTorch, built as small passes over printable IR."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toroid.backends.llvm.arena import release_memory
+    from toroid.dialects.errors import CompileError
+    from toroid.dialects.target import Target
+    from toroid.driver import Program, compile
+    from toroid.frontends.pytorch.trace import from_torch
+    from toroid.passes.choices import Choices
+
+__all__ = ["Choices", "CompileError", "Program", "Target", "compile", "from_torch", "release_memory"]
+
+# Imported on first use, so that nobody waits for PyTorch or LLVM who does not need them.
+_HOMES = {
+    "Choices": "passes.choices",
+    "CompileError": "dialects.errors",
+    "Program": "driver",
+    "Target": "dialects.target",
+    "compile": "driver",
+    "from_torch": "frontends.pytorch.trace",
+    "release_memory": "backends.llvm.arena",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'toroid' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"toroid.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
