@@ -27,6 +27,7 @@ from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, reduct
 from toroid.dialects.extern import CallTemplate
 from toroid.dialects.fields import Bytes, Index, Indices, Int, Ints, Name, Scalar, Text
 from toroid.dialects.index import ZERO, Expr, Ranges, minimum
+from toroid.dialects.kernel import Invocation
 from toroid.dialects.op import Op, require
 from toroid.dialects.syntax import format_condition, joined
 from toroid.dialects.types import Layout, Shape, SizeType, TensorType, dtype_of, layout_of
@@ -445,14 +446,11 @@ def is_aliased(value: SSAValue) -> bool:
 
 
 def layout_is_free(value: SSAValue) -> bool:
-    """Whether passes may choose the strides of a value, because nobody outside the program sees it."""
-    watchers = (ReturnOp, ExternBase, AliasBase, LiteralBase)
-    if not isinstance(value, OpResult) or isinstance(value.op, watchers):
+    """Whether passes may choose the strides of a value, because nothing depends on them yet."""
+    if not isinstance(value, OpResult):
         return False
-    # A kernel has its operands' strides built in.
-    return not any(
-        isinstance(use.operation, watchers) or use.operation.name == "kernel.call" for use in value.uses
-    )
+    fixing = ReturnOp | ExternBase | AliasBase | LiteralBase | Invocation
+    return not any(isinstance(op, fixing) for op in (value.op, *(use.operation for use in value.uses)))
 
 
 Graph = Dialect(

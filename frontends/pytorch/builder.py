@@ -49,14 +49,14 @@ class GraphBuilder:
 
     def _op(
         self,
-        kind: type[graph.GraphOp],
+        op: type[graph.GraphOp],
         inputs: Sequence[Term],
         shape: Iterable[ExprLike],
         **properties: object,
     ) -> Term:
         dtype = inputs[0].dtype if inputs else DType.I64
         return self.insert(
-            kind.make([x.value for x in inputs], [TensorType.of(dtype, shape)], (), **properties)
+            op.make([x.value for x in inputs], [TensorType.of(dtype, shape)], (), **properties)
         )[0]
 
     def is_negative(self, size: ExprLike) -> bool:

@@ -32,7 +32,7 @@ def call_extern(
 ) -> list[Term | None]:
     """A term for each leaf of the traced result that is `used`."""
     builder, symbols, leaves = operators.builder, operators.symbols, tree_leaves(traced)
-    if op._schema.is_mutable or not all(leaf is None or isinstance(leaf, torch.Tensor) for leaf in leaves):
+    if not all(leaf is None or isinstance(leaf, torch.Tensor) for leaf in leaves):
         raise Unsupported(str(op))
     operands: list[Term] = []
 

@@ -153,6 +153,8 @@ class _Importer:
         used = _used_results(node)
         if str(op).removeprefix("aten.").startswith(_READS_STORAGE):
             return self._storage_call(node, args, kwargs, used)
+        if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
+            raise Unsupported(f"{op}, which writes in place")
         last = self.builder.block.last_op
         try:
             return self.operators.lower(op, args, kwargs, traced, used)

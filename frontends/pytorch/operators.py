@@ -85,11 +85,9 @@ class Operators:
         used: Collection[int] | None = None,
     ) -> list[Term | None]:
         """A term for each leaf of the traced result, or raise `Unsupported`. `used` lists those that matter."""
-        if op._schema.is_mutable:
-            raise Unsupported(f"{op}, which writes in place")
         leaves = tree_leaves(traced)
         lowering = LOWERINGS.get(str(op)) or LOWERINGS.get(str(op.overloadpacket))
-        if lowering is None:
+        if lowering is None or op._schema.is_mutable:  # a decomposition may turn out to write nothing
             results = tree_leaves(self._decompose(op, args, kwargs))
             terms = [self.term(result) if isinstance(result, torch.Tensor) else None for result in results]
         else:
@@ -176,7 +174,7 @@ class _Recorder(TorchDispatchMode):
             func.tags
         ) and func is not torch.ops.aten.index.Tensor:
             raise Unsupported(f"{func}, which depends on data")
-        if func._schema.is_mutable:
+        if func.overloadpacket.__name__.endswith("_") and func._schema.is_mutable:
             raise Unsupported(f"{func}, which writes in place")
         result = func(*args, **(kwargs or {}))
         leaves = tree_leaves(result)

@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from toroid.dialects import elem, graph
+from toroid.dialects import elem, graph, loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.index import Ranges
 from toroid.dialects.types import dtype_of, layout_of
@@ -63,7 +63,7 @@ def _fold(op: Operation) -> Operation | None:
 
 def _may_stand_for(value: SSAValue, result: SSAValue) -> bool:
     """Strides and shared memory that are seen from outside must stay as they are."""
-    if graph.layout_is_free(result) or graph.layout_is_free(value):
+    if graph.layout_is_free(result) or (graph.layout_is_free(value) and not isinstance(value.owner, loop.NestOp)):
         return True
     return value.type == result.type and not graph.is_aliased(result) and not graph.is_aliased(value)
 
