@@ -17,7 +17,7 @@ from typing import ClassVar, Self, cast
 import numpy as np
 from xdsl.ir import Attribute, Dialect, SSAValue
 import numpy as np
-from xdsl.irdl import irdl_op_definition, prop_def, result_def, var_operand_def
+from xdsl.irdl import base, irdl_op_definition, prop_def, result_def, var_operand_def
 from xdsl.parser import Parser
 
 from toroid.dialects.dtypes import DType, Number
@@ -26,6 +26,8 @@ from toroid.dialects.fields import Scalar
 from toroid.dialects.op import Op, parse_result_types, require, require_types
 from toroid.dialects.syntax import parse_values
 from toroid.dialects.types import TensorType, TileType, dtype_of, parse_type, with_dtype
+
+_SHAPED = base(TileType) | base(TensorType)
 
 
 @irdl_op_definition
@@ -36,7 +38,7 @@ class ConstantOp(Op):
     UNLABELLED: ClassVar = "number"
 
     number = prop_def(Scalar)
-    result = result_def(TileType | TensorType)
+    result = result_def(_SHAPED)
 
     @classmethod
     def of(cls, value: Number, result_type: Attribute) -> Self:
@@ -77,8 +79,8 @@ class ApplyOp(Op):
     name = "elem.apply"
     FUNCTION: ClassVar[Function]
 
-    inputs = var_operand_def(TileType | TensorType)
-    result = result_def(TileType | TensorType)
+    inputs = var_operand_def(_SHAPED)
+    result = result_def(_SHAPED)
 
     @staticmethod
     def of(function: str, operands: Sequence[SSAValue], dtype: DType | None = None) -> ApplyOp:

@@ -205,7 +205,7 @@ class SliceOp(GraphOp):
     def requirements(self) -> Iterable[Expr]:
         dims = zip(shape_of(self.input), self.start.data, self.step.data, self.layout.shape, strict=True)
         for size, start, step, count in dims:
-            if (start, step, count) != (0, 1, size):
+            if start != 0 or step != 1 or count != size:
                 last = start + step * (count - 1)
                 yield from _unless_empty(self.layout, (start, size - 1 - start, last, size - 1 - last))
 

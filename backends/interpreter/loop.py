@@ -81,8 +81,8 @@ class _NestRun:
                     np.asarray(operands[0][index]) if operands[0].size else np.zeros((), operands[0].dtype)
                 ]
             case loop.StoreOp():
-                value, *index = np.broadcast_arrays(operands[0], *self._index(op, domain))
-                operands[1][tuple(index)] = value if index else value.reshape(-1)[0]
+                value, *places = np.broadcast_arrays(operands[0], *self._index(op, domain))
+                operands[1][tuple(places)] = value if places else value.reshape(-1)[0]
             case loop.LocalOp():
                 self.owners[op.result] = tuple(np.indices(domain.shape, sparse=True))
                 return [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -133,6 +133,10 @@ class _SlotLayout:
 
     def sized(self, numbers: tuple[int, ...]) -> _Sized:
         sizes, slots = dict(zip(self.program.entry.sizes, numbers, strict=True)), self.slots
+
+        def numbered(values: Iterable[SSAValue]) -> list[int]:
+            return [slots[value] for value in values if value in slots]
+
         for op in self.ops(host.RequireOp):
             check_requirements(op, op.conditions.data, sizes)
         stages, addressed = [], set[SSAValue]()
@@ -148,11 +152,10 @@ class _SlotLayout:
                         (slots[x], layout_of(x).dtype, *layout_of(x).evaluate(sizes))
                         for x in stage.allocations
                     ],
-                    [slots[x] for x in touched],
+                    numbered(touched),
                     bool(stage.native),
-                    op
-                    and (self.externs[op], [slots[x] for x in op.operands], [slots[x] for x in op.results]),
-                    [slots[x] for x in stage.frees if x in slots],
+                    None if op is None else (self.externs[op], numbered(op.operands), numbered(op.results)),
+                    numbered(stage.frees),
                 )
             )
         return _Sized(

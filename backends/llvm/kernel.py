@@ -20,7 +20,7 @@ from toroid.backends.llvm.vectors import Vectors, element_type, text_of, typed, 
 from toroid.dialects import elem, host, kernel
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import REDUCTIONS
-from toroid.dialects.fields import count
+from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr, maximum, minimum
 from toroid.dialects.op import yielded
 from toroid.dialects.types import dtype_of, layout_of, tile_of
@@ -39,11 +39,11 @@ def symbol_of(name: str) -> str:
 
 def scratch_layout(function: kernel.FuncOp) -> tuple[dict[SSAValue, Expr], Expr]:
     """The byte offset of each scratch buffer, and the bytes that they take together."""
-    offsets, end = {}, ZERO
+    offsets, end = dict[SSAValue, Expr](), ZERO
     for op in function.block.ops:
         if isinstance(op, kernel.ScratchOp):
             offsets[op.result], end = end, end + host.aligned_bytes(layout_of(op.result))
-    return dict(offsets), end
+    return offsets, end
 
 
 def print_kernel(op: kernel.FuncOp, shared: Collection[int], declarations: dict[str, str]) -> str:
@@ -112,7 +112,7 @@ class _KernelPrinter:
 
     def programs(self, op: kernel.FuncOp) -> None:
         """Run programs `%first` to `%last`: an outer loop over lines of the grid, so that division is rare."""
-        *outer, (inner, length) = op.grid.data or [("$only", Expr.of(1))]
+        *outer, (inner, length) = op.grid.data or [Axis("$only", Expr.of(1))]
         self.bind("$first", "%first")
         self.bind("$last", "%last")
         first, last = Expr.of("$first"), Expr.of("$last")

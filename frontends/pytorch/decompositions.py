@@ -16,9 +16,14 @@ _BEYOND_CORE = """
     upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
 
+_DISAGREE_WITH_EAGER = {
+    "linspace": "rounds an integer range in another way",
+}
+
 
 @cache
 def decompositions() -> Mapping[Any, Callable[..., Any]]:
     """Those that lead to Core ATen, and those of some Core ATen operators that have no lowering here."""
     extra = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
-    return {**_core_aten_decompositions_post_autograd(), **get_decompositions(extra)}
+    stock = {**_core_aten_decompositions_post_autograd(), **get_decompositions(extra)}
+    return {op: each for op, each in stock.items() if op.overloadpacket.__name__ not in _DISAGREE_WITH_EAGER}

@@ -57,7 +57,7 @@ class Symbols:
             _check_plain(tensor)
             for size in (*tensor.shape, *tensor.stride()):
                 if (name := self._new_symbol(size)) is not None:
-                    self._bind(name, size.node.hint)  # type: ignore[attr-defined]
+                    self._bind(name, size.node.hint)  # type: ignore[union-attr]
         sizes: list[tuple[int, int, SizeType]] = []
         for at, value in enumerate(inputs):
             if (name := self._new_symbol(value)) is None:

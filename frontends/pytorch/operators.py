@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -32,10 +31,12 @@ from toroid.frontends.pytorch.metadata import Symbols
 _signature = functools.cache(inspect.signature)
 
 _FLOAT_FUNCTIONS: Mapping[str, Callable[..., Term]] = {
-    "Add": lambda *terms: functools.reduce(operator.add, terms),
-    "Mul": lambda *terms: functools.reduce(operator.mul, terms),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
-    **dict.fromkeys(("Pow", "FloatPow"), lambda base, exponent: base.apply("pow", exponent)),
+    "Add": lambda *terms: functools.reduce(Term.__add__, terms),
+    "Mul": lambda *terms: functools.reduce(Term.__mul__, terms),
+    "IntTrueDiv": Term.__truediv__,
+    "FloatTrueDiv": Term.__truediv__,
+    "Pow": lambda base, exponent: base.apply("pow", exponent),
+    "FloatPow": lambda base, exponent: base.apply("pow", exponent),
     "ToFloat": lambda value: value,
     "OpaqueUnaryFn_sqrt": lambda value: value.apply("sqrt"),
 }
@@ -166,7 +167,7 @@ class _Recorder(TorchDispatchMode):
     """Lowers each operator that a decomposition calls."""
 
     def __init__(self, operators: Operators) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operators = operators
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:

@@ -1,0 +1,84 @@
+"""Helpers that the tests share."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+from xdsl.passes import ModulePass
+
+import toroid
+from toroid.dialects.text import parse, to_text
+from toroid.passes.pipeline import CPU
+
+MACHINES = ["avx2", "avx512", "neon"]
+
+
+@dataclass(frozen=True)
+class RoundTrip(ModulePass):
+    """Fails unless the module verifies and its text reads back as the same text."""
+
+    name = "round-trip"
+
+    def apply(self, ctx, op):
+        text = to_text(op)
+        assert to_text(parse(text)) == text
+
+
+def checked_pipeline():
+    return [each for step in CPU for each in (RoundTrip(), step())] + [RoundTrip()]
+
+
+def tiled_for(machine):
+    """Another machine's tile shapes. The code still runs here."""
+    return toroid.Choices(toroid.Target.named(machine))
+
+
+def copied(tree):
+    """With the same strides, gaps included."""
+
+    def copy(tensor):
+        if 0 in tensor.stride():
+            return tensor
+        result = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+        return result.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
+
+    return tree_map_only(torch.Tensor, copy, tree)
+
+
+def compiled(function, *, dynamic=False, **options):
+    torch._dynamo.reset()
+    options = {"fallback": "error", **options}
+    return torch.compile(function, backend="toroid", fullgraph=True, dynamic=dynamic, options=options)
+
+
+def _tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _strides(tensors):
+    return [[s for s, n in zip(t.stride(), t.shape, strict=True) if n > 1] for t in tensors if t.numel()]
+
+
+def _sharing(tensors):
+    storages = [t.untyped_storage().data_ptr() for t in tensors if t.numel()]
+    return [storages.index(storage) for storage in storages]
+
+
+def assert_agrees(candidate, function, args, *, exact=False):
+    """Values, dtypes, strides, shared memory and the arguments afterwards are all as in eager."""
+    ours, theirs = copied(args), copied(args)
+    found, expected = tree_leaves(candidate(*ours)), tree_leaves(function(*theirs))
+    tolerance = {"rtol": 0, "atol": 0} if exact else {}
+    torch.testing.assert_close(found, expected, equal_nan=True, **tolerance)
+    torch.testing.assert_close(_tensors(ours), _tensors(theirs), equal_nan=True, **tolerance)
+    assert _strides(_tensors(found)) == _strides(_tensors(expected))
+    assert _sharing(_tensors((ours, found))) == _sharing(_tensors((theirs, expected)))
+
+
+def check(function, *args, exact=False, dynamic=False, **options):
+    assert_agrees(compiled(function, dynamic=dynamic, **options), function, args, exact=exact)
+
+
+def whole_numbers(*shape, dtype=torch.float32, below=5):
+    """Arithmetic on these is exact, so any order of summation gives the same bits."""
+    return torch.randint(1 - below, below, shape).to(dtype)

@@ -1,0 +1,140 @@
+"""Seeded random tensor programs. They work on small whole numbers, so every result is exact."""
+
+import random
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+from support import copied
+
+SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 48, 70, 130]
+DTYPES = [torch.float32] * 4 + [torch.float64, torch.int64, torch.int32]
+LARGEST_TENSOR = 40_000
+LARGEST_VALUE = 200
+
+# {a} is a tensor, {b} one that may fit it, {d} and {e} dimensions of {a}, and {n} a small number.
+STEPS = """
+{a} + {b}
+{a} - {b}
+{a} * {b}
+torch.maximum({a}, {b})
+torch.where({a} > {b}, {a}, {b} * 2)
+{a} % ({n} + 2)
+{a} // ({n} + 1)
+({a} > 0).to({a}.dtype)
+{a}.relu()
+{a}.to(torch.float32)
+{a}.to(torch.int64)
+{a}.to(torch.bfloat16).float()
+{a}.to(torch.int8).to({a}.dtype)
+{a} + torch.arange({a}.shape[-1])
+{a}.transpose({d}, {e})
+{a}.transpose({d}, {e}).contiguous()
+{a}.flatten()
+{a}.flatten({d})
+{a}.reshape({a}.shape[{d}], -1)
+{a}.reshape(-1, {a}.shape[{d}])
+{a}.unflatten({d}, (2, -1))
+{a}.unflatten({d}, (-1, 4))
+{a}.unsqueeze({d})
+{a}.unsqueeze({d}) * {a}.unsqueeze({e})
+{a}.flip({d})
+{a}.roll({n}, {d})
+{a}.narrow({d}, 1, {a}.shape[{d}] - 1)
+{a}[..., {n} % 2 :: {n} + 1]
+{a}.select({d}, -1)
+{a}.chunk(2, {d})[-1]
+{a}.repeat_interleave(2, {d})
+{a}.unfold({d}, 3, {n})
+torch.cat([{a}, {b}], {d})
+torch.cat([{a}, -{a}, {a} * 2], {d})
+torch.stack([{a}, {b}], {d})
+F.pad({a}, ({n}, 1), value=3)
+F.pad({a}, (1, {n}, {n}, -1))
+{a}.tril({n} - 2)
+{a}.sum({d})
+{a}.sum(({d}, {e}), keepdim=True)
+{a}.sum()
+{a}.amax({d})
+{a}.argmax({d})
+{a}.min({d}).indices
+{a} - {a}.amax({d}, keepdim=True)
+({a} % 3) * ({a} % 3).sum({d}, keepdim=True)
+({a} == {b}).any({d}).long()
+{a}.cumsum({d})
+{a} @ {b}
+{a} @ {b}.mT
+{a}.mT @ {b}
+{a}.gather({d}, {a}.long() % {a}.shape[{d}])
+{a}[{b}.long() % {a}.shape[0] - {a}.shape[0]]
+{a}.index_select({d}, {b}.flatten()[:9].long() % {a}.shape[{d}])
+F.max_pool2d({a}, 3, {n}, 1)
+F.avg_pool2d({a}.float(), 2, 1, divisor_override=1)
+{a}.add_({b})
+{a}[..., :1].mul_(2)
+{a}.copy_({a}.flip({d}))
+""".strip().splitlines()
+
+
+@dataclass
+class Program:
+    source: str
+    args: list
+
+    @property
+    def function(self):
+        scope = {"torch": torch, "F": F}
+        exec(self.source, scope)
+        return scope["program"]
+
+
+def _input(rng, sizes):
+    shape = [rng.choice(sizes) for _ in range(rng.randint(1, 4))]
+    while torch.Size(shape).numel() > LARGEST_TENSOR:
+        shape.pop()
+    order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.3 else list(range(len(shape)))
+    step = rng.choice([1, 1, 1, 2])
+    values = torch.randint(-4, 5, [*shape[:-1], shape[-1] * step]).to(rng.choice(DTYPES))
+    return values[..., ::step].permute(order)
+
+
+def _try(expression, values):
+    """The step's value on copies of the tensors, if eager accepts it and it stays small."""
+    try:
+        fake = {name: value.to("meta") for name, value in values.items()}
+        if eval(expression, {"torch": torch, "F": F}, fake).numel() > LARGEST_TENSOR:
+            return None
+        return eval(expression, {"torch": torch, "F": F}, copied(values))
+    except (RuntimeError, IndexError, ValueError, NotImplementedError, ZeroDivisionError):
+        return None
+
+
+def random_program(seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    sizes = rng.sample(SIZES, 3)
+    values = {f"x{at}": _input(rng, sizes) for at in range(rng.randint(1, 3))}
+    args, lines, length = copied(list(values.values())), [], rng.randint(2, 12)
+    header = f"def program({', '.join(values)}):"
+    while len(lines) < length:
+        names = list(values)
+        a, b = rng.choice(names[-2:] if rng.random() < 0.7 else names), rng.choice(names)
+        d, e = (rng.randrange(max(values[a].dim(), 1)) for _ in range(2))
+        step = rng.choice(STEPS)
+        expression = step.format(a=a, b=b, d=d, e=e, n=rng.randint(1, 3))
+        result = _try(expression, values)
+        if result is None or result.numel() == 0:
+            continue
+        large = result.abs().max() > LARGEST_VALUE
+        if "_(" in step:
+            shared = values[a].untyped_storage().data_ptr() == values[b].untyped_storage().data_ptr()
+            if large or (shared and "{b}" in step) or any("unfold" in line for line in lines):
+                continue  # eager leaves writes to overlapping memory undefined
+        elif large:
+            expression = f"({expression}) % 7"
+        name = f"t{len(lines)}"
+        values[name] = eval(expression, {"torch": torch, "F": F}, values)
+        lines.append(f"    {name} = {expression}")
+    outputs = {f"t{length - 1}", *rng.sample(list(values), rng.randint(0, 2))}
+    return Program("\n".join([header, *lines, f"    return {', '.join(sorted(outputs))}"]), args)
