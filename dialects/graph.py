@@ -26,7 +26,7 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, reduction_named
 from toroid.dialects.extern import CallTemplate
 from toroid.dialects.fields import Bytes, Index, Indices, Int, Ints, Name, Scalar, Text
-from toroid.dialects.index import ZERO, Expr, Ranges, minimum
+from toroid.dialects.index import ZERO, Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.op import Op, require
 from toroid.dialects.syntax import format_condition, joined
@@ -89,9 +89,11 @@ def _equal(left: Expr, right: Expr) -> tuple[Expr, ...]:
     return () if left == right else (left - right, right - left)
 
 
-def _unless_empty(layout: Layout, conditions: Iterable[Expr]) -> Iterator[Expr]:
+def _unless_empty(layout: Layout, conditions: Iterable[Expr]) -> Iterable[Expr]:
     """Conditions that matter only if `layout` has elements."""
-    return (-minimum(-condition, layout.count) for condition in conditions)
+    if layout.count.constant is not None:
+        return conditions if layout.count.constant else ()
+    return (maximum(condition, -layout.count) for condition in conditions)
 
 
 @irdl_op_definition

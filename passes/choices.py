@@ -6,6 +6,7 @@ simple instructions, as the function table does.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from toroid.dialects.target import Target
@@ -87,8 +88,11 @@ class Choices:
             cycles = max(rows * vectors, rows + vectors, 8) + 0.4 * (rows + vectors)
             return _ceildiv(m, rows) * _ceildiv(n, vectors * lanes) * cycles
 
-        # A tile needs its accumulators, a row of the right operand, and an element of the left.
-        tiles = [(r, v) for v in range(1, 5) for r in range(2, 9) if (r + 1) * v + 2 <= registers]
+        # A tile needs its accumulators, a row of the right operand, and an element or two of the left.
+        # On AArch64, LLVM loads the whole column of the left at once.
+        whole_column = self.target.triple.startswith(("aarch64", "arm64"))
+        shapes = itertools.product(range(2, 9), range(1, 5))
+        tiles = [(r, v) for r, v in shapes if (r + 1) * v + (r if whole_column else 2) <= registers]
         rows, vectors = min(tiles, key=tile_time)
         columns = vectors * lanes
         depth = _ceildiv(_ceildiv(k, _ceildiv(k, 512)), lanes) * lanes

@@ -50,6 +50,11 @@ def _divide(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _modulo(a: Any, b: Any) -> Any:
+    """A zero result has the sign of `a`, as in PyTorch, where NumPy gives it the sign of `b`."""
+    return np.where(np.fmod(a, b) == 0, np.fmod(a, b), np.remainder(a, b))
+
+
 def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     wide = np.longdouble if a.dtype == np.float64 else np.float64
     return a.astype(wide) * b + c
@@ -99,7 +104,7 @@ _TABLE = (
     Function(
         "floordiv", 2, "fiu", np.floor_divide, expansion=expansions.floored_quotient, cost=50, divides=True
     ),
-    Function("mod", 2, "fiu", np.remainder, expansion=expansions.floored_remainder, cost=45, divides=True),
+    Function("mod", 2, "fiu", _modulo, expansion=expansions.floored_remainder, cost=45, divides=True),
     # NaN in either operand comes out.
     Function("max", 2, "fiub", lambda a, b: np.where((a < b) | (b != b), b, a), expansion=expansions.maximum),
     Function("min", 2, "fiub", lambda a, b: np.where((b < a) | (b != b), b, a), expansion=expansions.minimum),

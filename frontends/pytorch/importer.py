@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,7 @@ from toroid.frontends.pytorch.metadata import Symbols, location_of
 from toroid.frontends.pytorch.operators import Operators
 
 aten = torch.ops.aten
+_log = logging.getLogger("toroid")
 
 _READS_STORAGE = ("as_strided", "resize", "set")
 """The operators whose names start with these see a tensor's storage, and not only its elements."""
@@ -158,7 +160,8 @@ class _Importer:
         last = self.builder.block.last_op
         try:
             return self.operators.lower(op, args, kwargs, traced, used)
-        except Unsupported:
+        except Unsupported as obstacle:
+            _log.debug("%s stays an extern call, for want of %s", op, obstacle)
             self._erase_after(last)
         return call_extern(self.operators, op, args, kwargs, traced, used)
 

@@ -68,18 +68,27 @@ def _swap(old: loop.NestOp, new: loop.NestOp, kept: Sequence[SSAValue]) -> loop.
 
 
 def _joinable_loops(nest: loop.NestOp) -> dict[loop.ForOp, loop.ForOp]:
-    """Maps a loop to the next one, if both can run as one loop where the next stands."""
+    """Maps a loop to the next one, if both can run as one loop where the next stands.
+
+    The scalar ops between them that need the first are moved after the second.
+    """
     followers: dict[loop.ForOp, loop.ForOp] = {}
     group: list[loop.ForOp] = []
-    for op in nest.block.ops:
-        if isinstance(op, loop.ForOp):
-            if group and all(_can_join(earlier, op) for earlier in group):
-                followers[group[-1]] = op
-                group.append(op)
-            else:
-                group = [op]
-        elif any(_needs(op, earlier) for earlier in group):
-            group = []
+    waiting: list[Operation] = []
+    for op in list(nest.block.ops):
+        if not isinstance(op, loop.ForOp):
+            if any(_needs(op, earlier) for earlier in (*group, *waiting)):
+                waiting.append(op)
+                if isinstance(op, loop.BindIndexOp):  # its name may be needed anywhere below
+                    group = []
+        elif group and all(_can_join(each, op) for each in group) and not any(_needs(op, each) for each in waiting):
+            followers[group[-1]] = op
+            group.append(op)
+            for each in reversed(waiting):
+                each.detach()
+                nest.block.insert_op_after(each, op)
+        else:
+            group, waiting = [op], []
     return followers
 
 
@@ -91,7 +100,7 @@ def _uses_results(op: Operation, earlier: Operation) -> bool:
     return any(operand.owner is earlier for inner in op.walk() for operand in inner.operands)
 
 
-def _needs(op: Operation, earlier: loop.ForOp) -> bool:
+def _needs(op: Operation, earlier: Operation) -> bool:
     return _uses_results(op, earlier) or any(access.tensor in _stores(earlier) for access in accesses(op))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, maximum, minimum, simplify
+from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.builder import Operand, Unsupported, rank_of, replaced, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, wrapped
 
@@ -20,6 +21,15 @@ lowers = Registry()
 @lowers("prims.reshape prims.squeeze prims.split_dim prims.collapse prims.collapse_view")
 def reshape(call: Call, x: Term, *_: Any) -> Term:
     return call.graph.reshape(x, call.shape)
+
+
+@lowers("as_strided")
+def as_strided(call: Call, x: Term, size: Any, stride: Any, storage_offset: Any = None) -> Term:
+    """Only the form that decompositions use in place of a reshape. The importer handles the rest."""
+    result, whole = call.results[0], call.results[0].count == layout_of(x.value).count
+    if storage_offset is not None or not (whole and result.is_contiguous and call.traced_arguments[0].is_contiguous()):
+        raise Unsupported("as_strided inside a decomposition")
+    return reshape(call, x)
 
 
 @lowers("expand expand_copy")

@@ -1,0 +1,50 @@
+// RUN: toroid-opt %s --split-input-file -p graph-to-loop,tile-cpu,bufferize | FileCheck %s
+
+// A dead intermediate is written over. The argument is not.
+// CHECK-LABEL: @main(%x: !host.buffer<f32[8]>)
+// CHECK-NEXT: %[[A:.*]] = host.alloc
+// CHECK-NEXT: host.launch @kernel0(%x, %[[A]])
+// CHECK-NEXT: host.launch @kernel0(%[[A]], %[[A]])
+// CHECK-NEXT: func.return %[[A]]
+func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {
+  %a = elem.exp %x
+  %b = elem.exp %a
+  func.return %b : !graph.tensor<f32[8]>
+}
+
+// -----
+
+// CHECK-LABEL: @main
+// CHECK-NEXT: host.launch @kernel0(%x, %x)
+func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.overwrites = 0}) {
+  %a = elem.exp %x
+  func.return %a : !graph.tensor<f32[8]>
+}
+
+// -----
+
+// Must not write in place: the kernel reads other positions.
+// CHECK-LABEL: @main
+// CHECK-NEXT: %[[A:.*]] = host.alloc
+// CHECK-NEXT: host.launch @kernel0(%x, %[[A]])
+// CHECK-NEXT: host.copy %[[A]], %x
+// CHECK-NEXT: host.free %[[A]]
+func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.overwrites = 0}) {
+  %a = graph.slice %x start [7] step [-1] : f32[8]
+  func.return %a : !graph.tensor<f32[8]>
+}
+
+// -----
+
+// Nor when the old value is read later. A value that is returned twice gets two buffers.
+// CHECK-LABEL: @main
+// CHECK: host.launch @kernel0(%x, %[[A:[0-9]+]])
+// CHECK: host.launch @kernel1(%x, %[[B:[0-9]+]])
+// CHECK: host.copy %[[B]], %[[C:[0-9]+]]
+// CHECK: host.copy %[[A]], %x
+// CHECK: func.return %x, %[[B]], %[[C]]
+func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.overwrites = 0}, !graph.tensor<f32[8]>, !graph.tensor<f32[8]>) {
+  %a = elem.exp %x
+  %b = elem.neg %x
+  func.return %a, %b, %b : !graph.tensor<f32[8]>, !graph.tensor<f32[8]>, !graph.tensor<f32[8]>
+}

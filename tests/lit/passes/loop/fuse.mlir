@@ -1,0 +1,70 @@
+// RUN: toroid-opt %s --split-input-file --machine avx2 -p graph-to-loop,inline-producers,fuse | FileCheck %s
+
+// A row's exponentials stay in a local, and are summed as they are made.
+// CHECK-LABEL: @main
+// CHECK-NEXT: loop.nest (i < n) into
+// CHECK-NEXT: %[[ROW:.*]] = loop.local : f32[100]
+// CHECK-NEXT: %[[SUM:.*]] = loop.for (j < 100) reduce [add]
+// CHECK: loop.store %{{.*}}, %[[ROW]][j]
+// CHECK: elem.div %{{.*}}, %[[SUM]]
+// CHECK-NOT: loop.nest
+func.func @main(%x: !graph.tensor<f32[n, 100]>) -> !graph.tensor<f32[n, 100]> {
+  %e = elem.exp %x
+  %sum = graph.reduce %e kind add dims [1] : f32[n]
+  %wide = graph.broadcast %sum dims [0] : f32[n, 100]
+  %y = elem.div %e, %wide
+  func.return %y : !graph.tensor<f32[n, 100]>
+}
+
+// -----
+
+// Horizontally: two reductions of one input share a loop and a load.
+// CHECK-LABEL: @main
+// CHECK: loop.for (j < 100) reduce [min, max]
+// CHECK-NEXT: %[[A:.*]] = loop.load
+// CHECK-NEXT: loop.yield %[[A]], %[[A]]
+func.func @main(%x: !graph.tensor<f32[64, 100]>) -> (!graph.tensor<f32[64]>, !graph.tensor<f32[64]>) {
+  %low = graph.reduce %x kind min dims [1] : f32[64]
+  %high = graph.reduce %x kind max dims [1] : f32[64]
+  func.return %low, %high : !graph.tensor<f32[64]>, !graph.tensor<f32[64]>
+}
+
+// -----
+
+// An epilogue joins a contraction through a reshape, and the contraction keeps its axes.
+// CHECK-LABEL: @main
+// CHECK: loop.contract (k < 8) rows [i] columns [j]
+// CHECK-NOT: loop.nest
+// CHECK: loop.store %{{.*}}[i floordiv 5, i mod 5, j]
+func.func @main(%a: !graph.tensor<f32[20, 8]>, %b: !graph.tensor<f32[8, 6]>) -> !graph.tensor<f32[4, 5, 6]> {
+  %c = graph.matmul %a, %b : f32[20, 6]
+  %d = graph.reshape %c : f32[4, 5, 6]
+  %e = elem.tanh %d
+  func.return %e : !graph.tensor<f32[4, 5, 6]>
+}
+
+// -----
+
+// Must not fire: the second nest reads what other iterations of the first store.
+// CHECK-LABEL: @main
+// CHECK-COUNT-2: loop.nest
+func.func @main(%x: !graph.tensor<f32[64]>) -> !graph.tensor<f32[64]> {
+  %e = elem.exp %x
+  %mirrored = graph.slice %e start [63] step [-1] : f32[64]
+  %y = elem.add %e, %mirrored
+  func.return %y : !graph.tensor<f32[64]>
+}
+
+// -----
+
+// Must not fire: the extern call needs the first nest, and the second needs the call.
+// CHECK-LABEL: @main
+// CHECK: loop.nest
+// CHECK: graph.extern
+// CHECK: loop.nest
+func.func @main(%x: !graph.tensor<f32[64]>) -> !graph.tensor<f32[64]> {
+  %e = elem.exp %x
+  %t = graph.extern %e "aten.tan.default(operands[0])" : f32[64]
+  %y = elem.add %e, %t
+  func.return %y : !graph.tensor<f32[64]>
+}

@@ -1,0 +1,20 @@
+// RUN: toroid-opt %s --split-input-file -p graph-to-loop,inline-producers,merge-loops | FileCheck %s
+
+// CHECK-LABEL: @main
+// CHECK: loop.nest (i < 3*n)
+// CHECK-NEXT: loop.load %x[i floordiv 3, i mod 3]
+func.func @main(%x: !graph.tensor<f32[n, 3]>) -> !graph.tensor<f32[n, 3]> {
+  %y = elem.exp %x
+  func.return %y : !graph.tensor<f32[n, 3]>
+}
+
+// -----
+
+// The last axis must stay apart: the bias repeats along the others.
+// CHECK-LABEL: @main
+// CHECK: loop.nest (i < 20, j < 3)
+func.func @main(%x: !graph.tensor<f32[4, 5, 3]>, %bias: !graph.tensor<f32[3]>) -> !graph.tensor<f32[4, 5, 3]> {
+  %wide = graph.broadcast %bias dims [2] : f32[4, 5, 3]
+  %y = elem.add %x, %wide
+  func.return %y : !graph.tensor<f32[4, 5, 3]>
+}

@@ -1,0 +1,167 @@
+"""Operators through `torch.compile`, against eager, with no fallback."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from support import MACHINES, check, compiled, tiled_for, whole_numbers
+
+NAN, INF = math.nan, math.inf
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
+def test_activations(dtype):
+    def f(x):
+        return F.gelu(x), F.silu(x), x.sigmoid(), x.tanh(), x.abs().rsqrt(), x.sin() * x.cos(), x**3, x / 2.7
+
+    check(f, torch.randn(7, 37).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_integer_arithmetic_wraps_and_floors(dtype):
+    def f(a, b):
+        truncated = torch.div(a, b, rounding_mode="trunc")
+        return a // b, a % b, truncated, torch.fmod(a, b), (a * 57 + a).long(), -a, a << 3, a >> 1, ~a, a**3
+
+    check(f, torch.arange(-40, 41).to(dtype).view(-1, 1), torch.tensor([-7, -1, 1, 3, 50]).to(dtype), exact=True)
+
+
+def test_comparisons_promote_as_eager_does():
+    def f(small, half):
+        return small > 100.5, small == 300, half > 0.1, half == small, small * 0.5, half * torch.tensor(0.3).double()
+
+    check(f, torch.arange(256).to(torch.uint8), torch.linspace(0, 0.2, 256).bfloat16(), exact=True)
+
+
+def test_nan_infinity_and_signed_zero_survive():
+    def f(a, b):
+        algebra = a * 0, a - a, 1 / (a + 0.0), 1 / (a * 1), a.exp().log().isinf()
+        return *algebra, torch.maximum(a, b), a.clamp(-1, 1), torch.fmin(a, b), a // b, a % b
+
+    values = torch.tensor([NAN, -INF, -2.5, -0.0, 0.25, 200.0, INF])
+    check(f, values.repeat_interleave(7), values.repeat(7), exact=True)
+
+
+def test_a_value_is_rounded_once_for_all_its_users():
+    def f(x, scores):
+        y = x / 2.7
+        return (y == y.amax(1, keepdim=True)).any(1), (scores * 3.7e12).softmax(-1)
+
+    check(f, torch.randn(9, 150).bfloat16(), torch.randn(3, 45), exact=True)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_reductions_with_ties_nan_and_tails(machine, dim):
+    def f(x, small):
+        return x.argmax(dim), *x.min(dim), x.amax(dim), small.amin(dim), (-small).argmax(dim), (x > 2).all(dim)
+
+    x = (torch.arange(37 * 83) % 5).float().view(37, 83)
+    x[1, 20] = x[1, 35] = x[36, 82] = NAN
+    x[3], x[:, 4] = -INF, INF
+    check(f, x, torch.randint(3, 120, (37, 83), dtype=torch.int8), exact=True, choices=tiled_for(machine))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_sums_stay_accurate(dynamic):
+    def f(x):
+        return x.sum(), x.view(-1, 20).sum(0), (x + 3000).var(), x.cumsum(0)[-1]
+
+    x = torch.rand(6_000_000) + 0.1
+    for found, exact in zip(compiled(f, dynamic=dynamic)(x), f(x.double()), strict=True):
+        torch.testing.assert_close(found.double(), exact, rtol=2e-6, atol=0)
+
+
+def test_normalisations_and_losses():
+    def f(x, w, b, labels):
+        rows = x.flatten(1)
+        norms = F.layer_norm(x, x.shape[-1:]), F.group_norm(x, 2, w, b), F.batch_norm(x, b, w.abs() + 1, w, b)
+        return *norms, rows.log_softmax(1), F.cross_entropy(rows, labels, ignore_index=-(10**9)), *torch.var_mean(x, 0)
+
+    check(f, torch.randn(3, 4, 50), torch.randn(4), torch.randn(4), torch.tensor([199, -(10**9), 0]))
+
+
+def test_scans():
+    def f(x, n):
+        return x.cumsum(0), x.cumsum(1), x.sign().cumprod(1), n.cumsum(1), (n > 0).cumsum(0)
+
+    check(f, whole_numbers(19, 53), whole_numbers(19, 53, dtype=torch.int32), exact=True)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_pooling(layout):
+    def f(x):
+        largest = F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)
+        means = F.avg_pool2d(x, 4, 3, 1, ceil_mode=True), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)
+        return *largest, *means, F.max_pool2d(x, 2, 1, dilation=2)
+
+    x = whole_numbers(2, 18, 11, 39)
+    x[0, 0, 2, 2:4], x[1, 1] = NAN, -INF
+    check(f, x.contiguous(memory_format=layout))
+
+
+def test_gathers():
+    def f(x, i):
+        return x[i], x[:, i], x[i, :, i], x[:, i, i - 1], F.embedding(i.abs(), x[0]), x.gather(2, i.abs()[None])
+
+    check(f, torch.randn(6, 7, 20), torch.tensor([[-1, 5, 0], [2, -5, 2]]), exact=True)
+
+
+def test_views_padding_and_concatenation():
+    def f(x):
+        y = x.clone()
+        y[1::2, 3:] = 7
+        strided = (x * 2)[1:].as_strided((3, 2), (5, 7), 4) + 1
+        joined = torch.cat([torch.empty(0), x, x[:, :3].flip(1)], -1)
+        return y, strided, joined, F.pad(x, (2, -1, 0, 3), value=0.5), x.repeat(2, 1, 2), torch.stack(x.unbind(0)[::-1], 1)
+
+    check(f, torch.randn(5, 21), exact=True)
+
+
+def test_empty_and_scalar_tensors():
+    def f(nothing, scalar):
+        sums = nothing.sum(1), nothing.prod(1), nothing.mT @ nothing, F.pad(nothing, (0, 0, 1, 1))
+        return *sums, nothing + scalar, scalar.sum(), scalar.argmax(), scalar.cumsum(0), scalar.softmax(0)
+
+    check(f, torch.empty(2, 0, 5), torch.tensor(1.5), exact=True)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 70, 33), (3, 5, 2), (7, 1, 9), (13, 37, 75), (530, 17, 50), (20, 1100, 300)])
+def test_matmul_in_every_transposition(machine, m, k, n):
+    def f(a, b, at, bt, bias):
+        return a @ b, at.T @ b, F.linear(a, bt, bias).relu(), at.T @ bt.T
+
+    shapes = (m, k), (k, n), (k, m), (n, k), (n,)
+    check(f, *(whole_numbers(*shape) for shape in shapes), exact=True, choices=tiled_for(machine))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.int8, torch.int64])
+def test_batched_matmul_keeps_its_dtype(dtype):
+    check(torch.bmm, whole_numbers(3, 9, 21, dtype=dtype), whole_numbers(3, 21, 70, dtype=dtype), exact=True)
+
+
+def test_attention():
+    def f(q, k, v, keep):
+        attend = F.scaled_dot_product_attention
+        grouped = attend(q, k[:, :2], v[:, :2], enable_gqa=True)
+        return attend(q, k, v, is_causal=True), attend(q, k, v, attn_mask=keep, scale=0.3), grouped
+
+    keep = torch.rand(2, 1, 37, 37) > 0.4
+    keep[0, 0, 5] = False
+    check(f, *(torch.randn(2, 4, 37, 24) for _ in range(3)), keep)
+
+
+def test_in_place_optimiser_step():
+    def f(p, g, m, v):
+        m.lerp_(g, 0.1)
+        v.mul_(0.999).addcmul_(g, g, value=0.001)
+        p.addcdiv_(m, v.sqrt() + 1e-8, value=-1e-3)
+
+    check(f, *(torch.rand(30, 33) + 0.1 for _ in range(4)))
+
+
+def test_integer_linspace_rounds_as_eager_does():
+    check(lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64), torch.arange(50), exact=True, fallback="allow")

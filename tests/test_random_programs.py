@@ -1,0 +1,26 @@
+"""Random programs against eager: as native code, in the interpreter part-way down, and with symbolic sizes."""
+
+import pytest
+
+import toroid
+from support import MACHINES, assert_agrees, check, checked_pipeline, tiled_for
+from support.programs import random_program
+from toroid.passes.pipeline import CPU
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_fixed_sizes(seed):
+    program = random_program(seed)
+    module, choices = toroid.from_torch(program.function, program.args), tiled_for(MACHINES[seed % 3])
+    native = toroid.compile(module, choices=choices, fallback="error", pipeline=checked_pipeline())
+    assert_agrees(native, program.function, program.args, exact=True)
+    partial = [step() for step in CPU[: seed % (len(CPU) + 1)]]
+    interpreted = toroid.compile(module, choices=choices, target="interp", pipeline=partial)
+    assert_agrees(interpreted, program.function, program.args, exact=True)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1020))
+def test_symbolic_sizes(seed):
+    program = random_program(seed)
+    options = {"choices": tiled_for(MACHINES[seed % 3]), "pipeline": checked_pipeline()}
+    check(program.function, *program.args, exact=True, dynamic=True, **options)

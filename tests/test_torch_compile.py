@@ -1,0 +1,244 @@
+"""What `torch.compile` promises beyond values: aliasing, mutation, gradients, sizes, errors and options."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch._dynamo.exc import BackendCompilerFailed
+
+import toroid
+from support import assert_agrees, check, compiled, copied
+
+
+def test_outputs_share_memory_exactly_as_in_eager():
+    def f(x):
+        y = x.exp()
+        return x[1:], x.clone(), x * 1, y, y.t()[::2], y.clone(), x.exp(), (x + 1).expand(2, -1, -1)
+
+    check(f, torch.randn(4, 6))
+
+
+def test_equal_tensors_that_are_viewed_stay_apart():
+    def f(x):
+        a, b = x + 1, x + 1
+        return a[1:], b[1:], a.clone()[1:], x.clone()[1:]
+
+    check(f, torch.randn(5), exact=True)
+
+
+def test_output_strides_follow_eager():
+    def f(x, image):
+        gapped = torch.empty_strided((3, 5), (11, 2))
+        gapped.copy_(x)
+        return gapped, image.relu(), x.t() + 1
+
+    check(f, torch.randn(3, 10)[:, ::2], torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last))
+
+
+@pytest.mark.parametrize("gapped", [False, True])
+def test_mutation_sees_old_values(gapped):
+    def f(a, b):
+        before = a - 0
+        a.sub_(0.5 * a.flip(1))
+        old = b.clone()
+        b.copy_(before)
+        before.add_(old)
+        return before, a.sum(0)
+
+    a, b = (torch.randn(6, 74)[:, ::2] if gapped else torch.randn(6, 37) for _ in range(2))
+    check(f, a, b)
+
+
+def test_two_arguments_swap():
+    def f(a, b):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old)
+
+    check(f, torch.randn(40), torch.randn(40), exact=True)
+
+
+def test_overlapping_arguments():
+    def f(a, b):
+        a.add_(1)
+        return a + b
+
+    ours, theirs = torch.arange(10.0), torch.arange(10.0)
+    found = compiled(f, fallback="allow")(ours[1:], ours[:-1])
+    torch.testing.assert_close((found, ours), (f(theirs[1:], theirs[:-1]), theirs))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients(dynamic):
+    def f(x, w, b):
+        return F.layer_norm(F.gelu(F.linear(x, w, b)), b.shape).softmax(-1)[:, 1:].square().sum()
+
+    args = [torch.randn(*shape, requires_grad=True) for shape in ((9, 20), (33, 20), (33,))]
+    found = torch.autograd.grad(compiled(f, dynamic=dynamic)(*args), args)
+    torch.testing.assert_close(found, torch.autograd.grad(f(*args), args))
+
+
+def test_attention_gradients_use_our_log_sum_exp():
+    args = [torch.randn(2, 3, 17, 8, requires_grad=True) for _ in range(3)]
+
+    def f(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).square().sum()
+
+    found = torch.autograd.grad(compiled(f, fallback="allow")(*args), args)
+    torch.testing.assert_close(found, torch.autograd.grad(f(*args), args), rtol=1e-4, atol=1e-5)
+
+
+def test_one_compilation_serves_other_sizes():
+    def f(x, w):
+        y = F.layer_norm(x, x.shape[-1:]) @ w
+        joined = torch.cat([y.softmax(-1), x[..., 1::2]], -1)
+        return F.pad(joined, (1, 2)).amax(0), y.transpose(0, 1).flatten(1).cumsum(1) / x.shape[1] ** 0.5
+
+    candidate = compiled(f, dynamic=True)
+    candidate(torch.randn(3, 8, 32), torch.randn(32, 16))
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for batch, rows, depth, columns in [(5, 19, 131, 70), (2, 2, 5, 3), (2, 300, 600, 7)]:
+            args = torch.randn(batch, rows, depth), torch.randn(depth, columns) / depth
+            torch.testing.assert_close(candidate(*args), f(*args), rtol=1e-4, atol=1e-5)
+
+
+def test_an_integer_argument_may_turn_negative():
+    candidate, x = compiled(lambda x, n: x * n + n // 2, dynamic=True), torch.arange(5)
+    for n in (7, -5, 3):
+        assert candidate(x, n).tolist() == (x * n + n // 2).tolist()
+
+
+@pytest.mark.parametrize("target", ["cpu", "interp"])
+@pytest.mark.parametrize(
+    ("function", "index"),
+    [
+        (lambda x, i: x[i], -7),
+        (lambda x, i: x[i], 6),
+        (lambda x, i: F.embedding(i, x), -1),
+        (lambda x, i: x.gather(1, i[None]), 2**40),
+        (lambda x, i: x[:0].index_select(0, i), 0),
+        (lambda x, i: 7 // i, 0),
+    ],
+)
+def test_a_bad_index_or_divisor_raises_as_in_eager(function, index, target):
+    x, good, bad = torch.randn(6, 40), torch.ones(50, dtype=torch.int64), torch.ones(50, dtype=torch.int64)
+    bad[49] = index
+    with pytest.raises((IndexError, RuntimeError)) as eager:
+        function(x, bad)
+    candidate = compiled(function, target=target)
+    with pytest.raises(eager.type):
+        candidate(x, bad)
+    if index or "floor" in str(eager.value).lower() or "Zero" in str(eager.value):
+        torch.testing.assert_close(candidate(x, good), function(x, good))
+
+
+def test_an_error_names_the_source_line():
+    def f(x, i):
+        return x[i]
+
+    with pytest.raises(IndexError, match=rf"test_torch_compile.py:{f.__code__.co_firstlineno + 1}"):
+        compiled(f)(torch.randn(3), torch.tensor([3]))
+
+
+def test_masked_lanes_do_not_fail_checks():
+    def f(x, i, d):
+        return F.pad(x[i], (3, 3)), torch.cat([100 // d, d])
+
+    check(f, torch.randn(5), torch.randint(5, (21,)), torch.arange(1, 22), exact=True)
+
+
+def sorted_twice(x):
+    return (x * 2).sort(-1).values.exp().sort(0, descending=True).indices + 1
+
+
+def test_fallback_runs_through_aten_with_a_remark(caplog):
+    with caplog.at_level(logging.WARNING, "toroid"):
+        check(sorted_twice, torch.randn(5, 9), fallback="allow")
+    (remark,) = [record.getMessage() for record in caplog.records if record.name == "toroid"]
+    assert "test_torch_compile.py" in remark and "remark" in remark and "aten.sort" in remark
+
+
+def test_fallback_error_refuses():
+    with pytest.raises(BackendCompilerFailed, match=r"test_torch_compile.py.*aten\.sort"):
+        compiled(sorted_twice)(torch.randn(5, 9))
+
+
+def test_a_graph_that_cannot_be_imported_runs_whole_or_is_refused():
+    def f(x):
+        return (x * 1j).abs()
+
+    check(f, torch.randn(5), fallback="allow")
+    with pytest.raises(BackendCompilerFailed, match="a graph with .*complex"):
+        compiled(f)(torch.randn(5))
+
+
+def test_two_random_draws_differ():
+    a, b = compiled(lambda x: (torch.rand_like(x), torch.rand_like(x)), fallback="allow")(torch.ones(20))
+    assert not torch.equal(a, b)
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead", "max-autotune"])
+def test_modes_are_accepted(mode):
+    torch._dynamo.reset()
+    assert_agrees(torch.compile(lambda x: x + 1, backend="toroid", mode=mode), lambda x: x + 1, [torch.randn(3)])
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(BackendCompilerFailed, match="unknown option 'fuse'"):
+        compiled(lambda x: x + 1, fuse=True)(torch.randn(3))
+
+
+def test_choices_can_be_overridden():
+    class Counting(toroid.Choices):
+        asked = 0
+
+        def should_fuse(self, candidate):
+            self.asked += 1
+            return False
+
+    choices = Counting()
+    check(lambda x: x.softmax(-1), torch.randn(9, 40), choices=choices)
+    assert choices.asked
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_obeys_the_thread_count(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        check(lambda x: x.softmax(-1), torch.randn(301, 1000))
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_calls_from_several_threads_keep_their_own_memory():
+    def f(x):
+        return (x @ x).softmax(0).sum(1)
+
+    inputs = [torch.randn(150, 150) / 8 for _ in range(16)]
+    program = toroid.compile(toroid.from_torch(f, inputs[:1]))
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(program, inputs)), [f(x) for x in inputs])
+
+
+def test_a_changed_parameter_is_seen():
+    layer, x = torch.nn.Linear(20, 30), torch.randn(8, 20)
+    candidate = compiled(layer)
+    with torch.inference_mode():
+        candidate(x)
+        layer.weight.mul_(2)
+        torch.testing.assert_close(candidate(x), layer(x))
+
+
+def test_bert_compiles_whole():
+    config = transformers.BertConfig(
+        vocab_size=100, hidden_size=48, num_hidden_layers=2, num_attention_heads=4, intermediate_size=80
+    )
+    model = transformers.BertModel(config).eval()
+    ids, mask = torch.randint(100, (3, 11)), torch.arange(11) < torch.tensor([[11], [4], [7]])
+    with torch.no_grad():
+        found, expected = compiled(model)(ids, mask.long()), model(*copied((ids, mask.long())))
+    torch.testing.assert_close(found.to_tuple(), expected.to_tuple(), rtol=1e-4, atol=1e-5)
