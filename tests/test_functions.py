@@ -104,3 +104,11 @@ def test_exp_underflows_gradually_and_overflows_on_time(dtype):
     x = np.concatenate([np.linspace(bottom - 2, bottom + 40, 500), np.linspace(top - 1, top + 1, 100)]).astype(dtype.numpy)
     found = program(dtype, 1, [("elem.exp %x0", dtype)])(x)
     np.testing.assert_allclose(found, evaluate("exp", [x], dtype), rtol=4 * info.eps, atol=info.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", [DType.F32, DType.F64])
+@pytest.mark.parametrize("name", ["erf", "tanh"])
+def test_saturation_is_exact(name, dtype):
+    """GELU multiplies 1 + erf(x) by x, so anything short of -1 would grow without bound."""
+    x = np.array([-math.inf, -1e30, -25, 25, 1e30, math.inf], dtype.numpy)
+    assert program(dtype, 1, [(f"elem.{name} %x0", dtype)])(x).tolist() == [-1, -1, -1, 1, 1, 1]

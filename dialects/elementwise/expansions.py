@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.coefficients import ERF_SATURATES, POLYNOMIALS
+from toroid.dialects.elementwise.coefficients import ERF_SATURATES, ERFC_CENTRE, POLYNOMIALS
 from toroid.dialects.elementwise.term import Term
 
 TRIGONOMETRY_LIMIT = 30000.0
@@ -133,12 +133,13 @@ def log1p(x: Term) -> Term:
 
 
 def erf(x: Term) -> Term:
-    end = ERF_SATURATES[x.dtype]
-    size = abs(x).apply("min", end)
+    size = abs(x).apply("min", ERF_SATURATES[x.dtype])
     near = size.apply("fma", _polynomial("erf", size * size), size)
-    n, p = _exp_parts(_polynomial("erf_tail", size - (1 + end) / 2))
-    scale = _power_of_two(n, x.dtype)
-    return (size < 1).select(near, 1 - scale.apply("fma", p, scale)).apply("copysign", x)
+    # The eighth root of erfc is tame enough for a short polynomial, which saves an exponential.
+    root = _polynomial("erfc_root", size - ERFC_CENTRE)
+    for _ in range(2):
+        root *= root
+    return (size < 1).select(near, (-root).apply("fma", root, 1)).apply("copysign", x)
 
 
 def _sine(x: Term, quarter_turns: int) -> Term:
