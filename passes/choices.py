@@ -80,7 +80,8 @@ class Choices:
     ) -> MatmulBlocking | None:
         """None leaves the product to the ordinary vectoriser, which packs nothing."""
         lanes, registers = self.target.vector_bytes // element_bytes, self.target.vector_registers
-        if m < 4 or 2 * n < lanes:
+        rereads_little = m == 1 or (m < 4 and 2 * n * k * element_bytes <= self.target.l2_bytes)
+        if rereads_little or 2 * n < lanes:
             return None
 
         def tile_time(tile: tuple[int, int]) -> float:
@@ -91,7 +92,7 @@ class Choices:
         # A tile needs its accumulators, a row of the right operand, and an element or two of the left.
         # On AArch64, LLVM loads the whole column of the left at once.
         whole_column = self.target.triple.startswith(("aarch64", "arm64"))
-        shapes = itertools.product(range(2, 9), range(1, 5))
+        shapes = itertools.product(range(2, 9), (1, 2, 4))  # LLVM scalarises a vector of three registers
         tiles = [(r, v) for r, v in shapes if (r + 1) * v + (r if whole_column else 2) <= registers]
         rows, vectors = min(tiles, key=tile_time)
         columns = vectors * lanes
