@@ -62,10 +62,21 @@ from toroid.dialects.types import (
 
 LANES = ("lane0", "lane1", "lane2")
 
-MAX_SHUFFLED_STRIDE = 4
-"""On a CPU, lanes up to this far apart are loaded together and shuffled. Beyond it they are gathered."""
+_WIDEST_SHUFFLE = 4
 
 TileShape = tuple[int, ...]
+
+
+def shuffle_pattern(offset: Expr, width: int) -> list[int] | None:
+    """What `lane0` adds to an address in each lane, if that is fixed and the lanes lie close together.
+
+    A CPU moves such lanes as one block and shuffles them. Any others it must gather or scatter.
+    """
+    varying = Expr.from_terms(term for term in offset.terms if LANES[0] in Expr.from_terms([term]).names)
+    if varying.names != {LANES[0]}:
+        return None
+    pattern = [int(varying.evaluate({LANES[0]: lane})) for lane in range(width)]
+    return pattern if max(pattern) - min(pattern) < _WIDEST_SHUFFLE * width else None
 
 
 def padded(shape: TileShape, rank: int) -> TileShape:

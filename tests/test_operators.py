@@ -120,6 +120,17 @@ def test_views_padding_and_concatenation():
     check(f, torch.randn(5, 21), exact=True)
 
 
+@pytest.mark.parametrize("machine", MACHINES)
+def test_lanes_that_are_shuffled_into_place(machine):
+    def f(x, gapped):
+        gapped.mul_(2)
+        pairs = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2) + x
+        margins = F.pad(x, (3, 2, 1, 0), mode="reflect"), F.pad(x, (0, 4), mode="replicate")
+        return pairs, x.repeat_interleave(2, -1), x.flip(-1), x[..., 1::3] + 1, x.roll((5, -1), (2, 0)), x.roll(3), *margins
+
+    check(f, torch.randn(2, 5, 86), torch.randn(7, 150)[:, ::3], exact=True, choices=tiled_for(machine))
+
+
 def test_empty_and_scalar_tensors():
     def f(nothing, scalar):
         sums = nothing.sum(1), nothing.prod(1), nothing.mT @ nothing, F.pad(nothing, (0, 0, 1, 1))

@@ -21,10 +21,23 @@ from toroid.backends.llvm.vectors import (
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.index import Expr
-from toroid.dialects.kernel import LANES, MAX_SHUFFLED_STRIDE, TileShape
+from toroid.dialects.kernel import LANES, TileShape, shuffle_pattern
 
 ZEROS = "@zeros = private constant [8 x i8] zeroinitializer, align 8"
 """What a masked-off scalar load reads."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    pointer: str
+    cells: Sequence[int]
+    """Where each lane lies in the block."""
+    lanes: Sequence[int | None]
+    """Which lane lies in each cell."""
+
+    @property
+    def occupied(self) -> list[bool]:
+        return [lane is not None for lane in self.lanes]
 
 
 @dataclass(frozen=True)
@@ -102,25 +115,35 @@ class Memory:
             self.vectors.number(True, DType.BOOL, width) if mask is None else self.vectors.splat(mask, width)
         )
 
+    def _block(self, row: Row) -> _Block | None:
+        """One stretch of memory that holds all the lanes of a row."""
+        varying = row.parts(self.offset)[1]
+        if any(map(row.is_indirect, (varying, *self.conditions))):
+            return None
+        pattern = shuffle_pattern(varying, row.width)
+        if pattern is None or (self.conditions and len(set(pattern)) < len(pattern)):
+            return None
+        cells = [place - min(pattern) for place in pattern]
+        owners = dict(zip(cells, range(row.width), strict=True))
+        length = max(1 << max(cells).bit_length(), 2)
+        return _Block(self._first(row, min(pattern)), cells, [owners.get(cell) for cell in range(length)])
+
+    def _block_mask(self, row: Row, block: _Block, wanted: Sequence[bool]) -> Term | None:
+        active = row.mask(self.conditions, [lane or 0 for lane in block.lanes])
+        if all(wanted):
+            return active
+        fixed = self.vectors.numbers(wanted, DType.BOOL)
+        return fixed if active is None else fixed & active
+
     def _load_row(self, row: Row) -> Term:
         vectors, stride, width = self.vectors, self._stride(row), row.width
-        regular = not any(map(row.is_indirect, self.conditions))
         if stride == 1:
             return self._read(self._first(row), width, row.mask(self.conditions))
-        if stride == -1 and regular:
-            backwards = range(width - 1, -1, -1)
-            span = self._read(self._first(row, 1 - width), width, row.mask(self.conditions, backwards))
-            return vectors.shuffle(span, None, backwards)
-        if stride is not None and 1 < stride <= MAX_SHUFFLED_STRIDE and regular:
-            # Read all that lies between the first lane and the last, which is in the buffer if they are.
-            cells = range(width * stride)
-            wanted = vectors.numbers(
-                [cell % stride == 0 if self.conditions else cell <= cells[-stride] for cell in cells],
-                DType.BOOL,
-            )
-            mask = row.mask(self.conditions, [cell // stride for cell in cells])
-            span = self._read(self._first(row), len(cells), wanted if mask is None else wanted & mask)
-            return vectors.shuffle(span, None, cells[::stride])
+        if (block := self._block(row)) is not None:
+            # All that lies between two lanes is in the buffer if both of them are.
+            between = [cell <= max(block.cells) for cell in range(len(block.lanes))]
+            mask = self._block_mask(row, block, block.occupied if self.conditions else between)
+            return vectors.shuffle(self._read(block.pointer, len(block.lanes), mask), None, block.cells)
         mask = row.mask(self.conditions)
         if stride == 0 and (mask is None or width_of(mask) == 1):
             return vectors.splat(self._read(self._first(row), 1, mask), width)
@@ -145,20 +168,27 @@ class Memory:
         return self.vectors.term(text, self._stored, width_of(mask))
 
     def _store_row(self, row: Row, value: Term) -> None:
-        function, width, mask = self.vectors.function, row.width, row.mask(self.conditions)
-        overload = mangled(self._stored, width)
+        if row.width == 1 or self._stride(row) == 1:
+            self._write(self._first(row), value, row.mask(self.conditions))
+        elif (block := self._block(row)) is not None:
+            spread = self.vectors.shuffle(value, None, [lane or 0 for lane in block.lanes])
+            self._write(block.pointer, spread, self._block_mask(row, block, block.occupied))
+        else:
+            name = f"@llvm.masked.scatter.{mangled(self._stored, row.width)}.v{row.width}p0"
+            mask = self._full(row.mask(self.conditions), row.width)
+            self.vectors.function.call("void", name, [typed(value), self._pointers(row), typed(mask)])
+
+    def _write(self, pointer: str, value: Term, mask: Term | None) -> None:
+        function = self.vectors.function
 
         def write() -> Sequence[str]:
-            function.do(f"store {operand(value)}, ptr {self._first(row)}, align {self.dtype.size}")
+            function.do(f"store {operand(value)}, ptr {pointer}, align {self.dtype.size}")
             return ()
 
-        if width > 1 and self._stride(row) != 1:
-            arguments = [typed(value), self._pointers(row), typed(self._full(mask, width))]
-            function.call("void", f"@llvm.masked.scatter.{overload}.v{width}p0", arguments)
-        elif mask is None:
+        if mask is None:
             write()
         elif width_of(mask) == 1:
             function.branch(text_of(mask), (), write, tuple)
         else:
-            pointer = f"ptr align {self.dtype.size}", self._first(row)
-            function.call("void", f"@llvm.masked.store.{overload}.p0", [typed(value), pointer, typed(mask)])
+            name = f"@llvm.masked.store.{mangled(self._stored, width_of(value))}.p0"
+            function.call("void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)])

@@ -16,7 +16,7 @@ from toroid.dialects import elem, loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import Expr, simplify
-from toroid.dialects.kernel import LANES, MAX_SHUFFLED_STRIDE
+from toroid.dialects.kernel import LANES, shuffle_pattern
 from toroid.dialects.op import Op
 from toroid.dialects.types import dtype_of
 from toroid.passes.choices import Choices
@@ -51,6 +51,7 @@ class Planner:
         self.entry, self.choices = entry, choices
         self.ranges = ranges_of(nest)
         self.addresses = {access: address(access, self.ranges) for access in accesses(nest)}
+        self._tiled_addresses: dict[tuple[Expr, Axis, int], Expr] = {}
         sizes = [dtype_of(r) for op in nest.block.walk() for r in op.results]
         floats = [dtype.widened.size for dtype in sizes if dtype.is_float]
         self.element_bytes = max(floats or [dtype.size for dtype in sizes] or [4])
@@ -76,17 +77,17 @@ class Planner:
         blocks = [op] if isinstance(op, Block) else [region.block for region in op.regions]
         return sum(self._vector_time(inner, varying) for block in blocks for inner in block.ops)
 
-    def lane_stride(self, access: loop.Access, axis: Axis, width: int) -> int | None:
-        """The distance between the elements of neighbouring lanes, if it is one known number."""
-        offset = self.addresses[access]
-        stride = offset.stride(axis.name)
-        if stride is None:  # a division may still vanish within one aligned tile
-            ranges = self.ranges.between(axis.name, 0, axis.extent.ceildiv(width) - 1).between(
-                LANES[0], 0, width - 1
-            )
-            tiled = offset.substitute({axis.name: Expr.of(axis.name) * width + LANES[0]})
-            stride = simplify(tiled, ranges).stride(LANES[0])
-        return None if stride is None else stride.constant
+    def _tiled(self, access: loop.Access, axis: Axis, width: int) -> Expr:
+        """The address within one aligned tile, where a division may vanish."""
+        key = self.addresses[access], axis, width
+        if key not in self._tiled_addresses:
+            ranges = self.ranges.between(axis.name, 0, axis.extent.ceildiv(width) - 1).between(LANES[0], 0, width - 1)
+            tiled = key[0].substitute({axis.name: Expr.of(axis.name) * width + LANES[0]})
+            self._tiled_addresses[key] = simplify(tiled, ranges)
+        return self._tiled_addresses[key]
+
+    def _lane_stride(self, access: loop.Access, axis: Axis, width: int) -> Expr | None:
+        return self._tiled(access, axis, width).stride(LANES[0])
 
     def _candidates(self, op: loop.Loop) -> list[Vector]:
         leaves = [inner for inner in op.walk() if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
@@ -104,9 +105,9 @@ class Planner:
         return candidates
 
     def _transposes(self, access: loop.Access, vector: Vector) -> bool:
-        if vector.rows is None or self.lane_stride(access, vector.axis, vector.width) in (0, 1):
+        if vector.rows is None or self._lane_stride(access, vector.axis, vector.width) in (0, 1):
             return False
-        return self.lane_stride(access, vector.rows, vector.width) == 1
+        return self._lane_stride(access, vector.rows, vector.width) == 1
 
     def _trips(self, op: loop.Loop, vector: Vector | None) -> float:
         trips = 1.0
@@ -157,11 +158,11 @@ class Planner:
 
     def _access_time(self, access: loop.Access, varying: _Varying, indirect: bool, registers: float) -> float:
         vector = varying.vector
-        stride = None if indirect else self.lane_stride(access, vector.axis, vector.width)
+        stride = None if indirect else self._lane_stride(access, vector.axis, vector.width)
         if stride in (0, 1) or (access.tensor in varying.values and not indirect):
             return registers
         if self._transposes(access, vector) and not indirect:
             return 1 + math.log2(vector.width)
-        if isinstance(access, loop.LoadOp) and stride is not None and -1 <= stride <= MAX_SHUFFLED_STRIDE:
-            return 2 * abs(stride) * registers
-        return (2 if isinstance(access, loop.LoadOp) else 3) * vector.width
+        pattern = None if indirect else shuffle_pattern(self._tiled(access, vector.axis, vector.width), vector.width)
+        lanes = vector.width if pattern is None else math.ceil((max(pattern) - min(pattern) + 1) / self.lanes)
+        return (2 if isinstance(access, loop.LoadOp) else 3) * max(lanes, registers)

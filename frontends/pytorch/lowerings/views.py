@@ -129,6 +129,39 @@ def constant_pad(call: Call, x: Term, margins: Sequence[ExprLike], value: Operan
     return call.graph.pad(x, reversed(low), call.shape, value)
 
 
+def _mirrored_pad(names: str, step: int) -> None:
+    """A margin walks back into the tensor, or stands still on its edge."""
+
+    def lower(call: Call, x: Term, margins: Sequence[int]) -> Term:
+        graph = call.graph
+        if min(map(fixed, margins)) < 0:
+            raise Unsupported("a negative margin")
+        for dim, low, high in zip(reversed(range(rank_of(x))), margins[::2], margins[1::2], strict=False):
+            size = shape_of(x)[dim]
+            before, after = graph.slice(x, dim, low * step, low, -step), graph.slice(x, dim, size - 1 - step, high, -step)
+            x = graph.concat([before, x, after], dim, replaced(shape_of(x), dim, size + low + high))
+        return x
+
+    lowers(names)(lower)
+
+
+_mirrored_pad("reflection_pad1d reflection_pad2d reflection_pad3d", 1)
+_mirrored_pad("replication_pad1d replication_pad2d replication_pad3d", 0)
+
+
+@lowers("roll")
+def roll(call: Call, x: Term, shifts: Sequence[ExprLike], dims: Sequence[int] = ()) -> Term:
+    graph = call.graph
+    if call.results[0].count == 0:
+        return x
+    x = x if dims else graph.reshape(x, [call.results[0].count])
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        dim, size = wrapped(dim, rank_of(x)), shape_of(x)[dim]
+        moved = Expr.of(shift) % size
+        x = graph.concat([graph.slice(x, dim, size - moved, moved), graph.slice(x, dim, 0, size - moved)], dim, shape_of(x))
+    return graph.reshape(x, call.shape)
+
+
 def _patched(call: Call, base: Term, patch: Term, dim: int, start: Expr) -> Term:
     graph, size, length = call.graph, call.shape[dim], shape_of(patch)[dim]
     start = simplify(minimum(start, size), graph.ranges) if length == 0 else start
