@@ -16,7 +16,6 @@ from typing import ClassVar, Self, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Dialect, SSAValue
-import numpy as np
 from xdsl.irdl import base, irdl_op_definition, prop_def, result_def, var_operand_def
 from xdsl.parser import Parser
 

@@ -14,9 +14,8 @@ Invariants:
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Dialect, OpResult, SSAValue

@@ -105,7 +105,7 @@ def parse_file(path: Path) -> ModuleOp:
     return parse(decode(path.read_bytes(), str(path)), str(path))
 
 
-def to_text(module: ModuleOp, *, locations: bool = False) -> str:
+def to_text(module: ModuleOp, *, locations: bool = False, generic: bool = False) -> str:
     stream = io.StringIO()
-    Printer(stream, print_debuginfo=locations).print_op(module)
+    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"

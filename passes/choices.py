@@ -67,6 +67,10 @@ class Choices:
         """The least work that pays for waking a thread."""
         return self._WORK_PER_THREAD
 
+    def work_per_program(self) -> int:
+        """How many vector instructions a program gets, where a long axis is cut to make programs."""
+        return 8192
+
     def vector_widths(self, element_bytes: int, cost: int) -> list[int]:
         """The tile widths to consider for a loop whose innermost body has this cost."""
         lanes = self.target.vector_bytes // element_bytes

@@ -69,4 +69,6 @@ def test_reductions_and_scans_along_each_lane(lane):
     x = np.random.default_rng(0).integers(-9, 9, shape, np.int32)
     sums = x.cumsum(2 - lane) + x.max(2 - lane, keepdims=True)
     for target in ("cpu", "interp"):
-        np.testing.assert_array_equal(toroid.compile(program, target=target)(x), sums * sums.take([-1], 2 - lane))
+        np.testing.assert_array_equal(
+            toroid.compile(program, target=target)(x), sums * sums.take([-1], 2 - lane)
+        )

@@ -25,12 +25,21 @@ def test_integer_arithmetic_wraps_and_floors(dtype):
         truncated = torch.div(a, b, rounding_mode="trunc")
         return a // b, a % b, truncated, torch.fmod(a, b), (a * 57 + a).long(), -a, a << 3, a >> 1, ~a, a**3
 
-    check(f, torch.arange(-40, 41).to(dtype).view(-1, 1), torch.tensor([-7, -1, 1, 3, 50]).to(dtype), exact=True)
+    check(
+        f, torch.arange(-40, 41).to(dtype).view(-1, 1), torch.tensor([-7, -1, 1, 3, 50]).to(dtype), exact=True
+    )
 
 
 def test_comparisons_promote_as_eager_does():
     def f(small, half):
-        return small > 100.5, small == 300, half > 0.1, half == small, small * 0.5, half * torch.tensor(0.3).double()
+        return (
+            small > 100.5,
+            small == 300,
+            half > 0.1,
+            half == small,
+            small * 0.5,
+            half * torch.tensor(0.3).double(),
+        )
 
     check(f, torch.arange(256).to(torch.uint8), torch.linspace(0, 0.2, 256).bfloat16(), exact=True)
 
@@ -56,7 +65,14 @@ def test_a_value_is_rounded_once_for_all_its_users():
 @pytest.mark.parametrize("dim", [0, 1])
 def test_reductions_with_ties_nan_and_tails(machine, dim):
     def f(x, small):
-        return x.argmax(dim), *x.min(dim), x.amax(dim), small.amin(dim), (-small).argmax(dim), (x > 2).all(dim)
+        return (
+            x.argmax(dim),
+            *x.min(dim),
+            x.amax(dim),
+            small.amin(dim),
+            (-small).argmax(dim),
+            (x > 2).all(dim),
+        )
 
     x = (torch.arange(37 * 83) % 5).float().view(37, 83)
     x[1, 20] = x[1, 35] = x[36, 82] = NAN
@@ -78,7 +94,12 @@ def test_normalisations_and_losses():
     def f(x, w, b, labels):
         rows = x.flatten(1)
         norms = F.layer_norm(x, x.shape[-1:]), F.group_norm(x, 2, w, b), F.batch_norm(x, b, w.abs() + 1, w, b)
-        return *norms, rows.log_softmax(1), F.cross_entropy(rows, labels, ignore_index=-(10**9)), *torch.var_mean(x, 0)
+        return (
+            *norms,
+            rows.log_softmax(1),
+            F.cross_entropy(rows, labels, ignore_index=-(10**9)),
+            *torch.var_mean(x, 0),
+        )
 
     check(f, torch.randn(3, 4, 50), torch.randn(4), torch.randn(4), torch.tensor([199, -(10**9), 0]))
 
@@ -104,7 +125,14 @@ def test_pooling(layout):
 
 def test_gathers():
     def f(x, i):
-        return x[i], x[:, i], x[i, :, i], x[:, i, i - 1], F.embedding(i.abs(), x[0]), x.gather(2, i.abs()[None])
+        return (
+            x[i],
+            x[:, i],
+            x[i, :, i],
+            x[:, i, i - 1],
+            F.embedding(i.abs(), x[0]),
+            x.gather(2, i.abs()[None]),
+        )
 
     check(f, torch.randn(6, 7, 20), torch.tensor([[-1, 5, 0], [2, -5, 2]]), exact=True)
 
@@ -115,7 +143,14 @@ def test_views_padding_and_concatenation():
         y[1::2, 3:] = 7
         strided = (x * 2)[1:].as_strided((3, 2), (5, 7), 4) + 1
         joined = torch.cat([torch.empty(0), x, x[:, :3].flip(1)], -1)
-        return y, strided, joined, F.pad(x, (2, -1, 0, 3), value=0.5), x.repeat(2, 1, 2), torch.stack(x.unbind(0)[::-1], 1)
+        return (
+            y,
+            strided,
+            joined,
+            F.pad(x, (2, -1, 0, 3), value=0.5),
+            x.repeat(2, 1, 2),
+            torch.stack(x.unbind(0)[::-1], 1),
+        )
 
     check(f, torch.randn(5, 21), exact=True)
 
@@ -126,7 +161,15 @@ def test_lanes_that_are_shuffled_into_place(machine):
         gapped.mul_(2)
         pairs = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2) + x
         margins = F.pad(x, (3, 2, 1, 0), mode="reflect"), F.pad(x, (0, 4), mode="replicate")
-        return pairs, x.repeat_interleave(2, -1), x.flip(-1), x[..., 1::3] + 1, x.roll((5, -1), (2, 0)), x.roll(3), *margins
+        return (
+            pairs,
+            x.repeat_interleave(2, -1),
+            x.flip(-1),
+            x[..., 1::3] + 1,
+            x.roll((5, -1), (2, 0)),
+            x.roll(3),
+            *margins,
+        )
 
     check(f, torch.randn(2, 5, 86), torch.randn(7, 150)[:, ::3], exact=True, choices=tiled_for(machine))
 
@@ -140,7 +183,9 @@ def test_empty_and_scalar_tensors():
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 70, 33), (3, 5, 2), (7, 1, 9), (13, 37, 75), (530, 17, 50), (20, 1100, 300)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 70, 33), (3, 5, 2), (7, 1, 9), (13, 37, 75), (530, 17, 50), (20, 1100, 300)]
+)
 def test_matmul_in_every_transposition(machine, m, k, n):
     def f(a, b, at, bt, bias):
         return a @ b, at.T @ b, F.linear(a, bt, bias).relu(), at.T @ bt.T
@@ -175,4 +220,9 @@ def test_in_place_optimiser_step():
 
 
 def test_integer_linspace_rounds_as_eager_does():
-    check(lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64), torch.arange(50), exact=True, fallback="allow")
+    check(
+        lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64),
+        torch.arange(50),
+        exact=True,
+        fallback="allow",
+    )

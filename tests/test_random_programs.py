@@ -4,7 +4,7 @@ import pytest
 
 import toroid
 from support import MACHINES, assert_agrees, check, checked_pipeline, tiled_for
-from support.programs import random_program
+from support.programs import ErraticChoices, random_program
 from toroid.passes.pipeline import CPU
 
 
@@ -17,6 +17,16 @@ def test_fixed_sizes(seed):
     partial = [step() for step in CPU[: seed % (len(CPU) + 1)]]
     interpreted = toroid.compile(module, choices=choices, target="interp", pipeline=partial)
     assert_agrees(interpreted, program.function, program.args, exact=True)
+
+
+@pytest.mark.parametrize("seed", range(2000, 2060))
+def test_any_choices(seed, monkeypatch):
+    monkeypatch.setattr("toroid.passes.kernel.inner_loop._SUM_BLOCK", 4)
+    program = random_program(seed)
+    module = toroid.from_torch(program.function, program.args)
+    assert_agrees(
+        toroid.compile(module, choices=ErraticChoices(seed)), program.function, program.args, exact=True
+    )
 
 
 @pytest.mark.parametrize("seed", range(1000, 1020))

@@ -17,7 +17,9 @@ def test_runs_on_its_own_threads_without_torch():
         "import sys; sys.modules['torch'] = sys.modules['sympy'] = None\n"
         "from toroid.tools.run import main; sys.exit(main())"
     )
-    done = subprocess.run([sys.executable, "-c", script, SOFTMAX, "--size", "n=2000"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, SOFTMAX, "--size", "n=2000"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert "result0: f32[2000, 100], matches the interpreter" in done.stdout
     assert "time:" in done.stdout
@@ -27,7 +29,9 @@ def test_reads_and_saves_npy_files(tmp_path):
     x = np.random.default_rng(0).standard_normal((3, 100)).astype(np.float32)
     np.save(tmp_path / "x.npy", np.asfortranarray(x))
     assert run.main([SOFTMAX, str(tmp_path / "x.npy"), "--save", str(tmp_path)]) == 0
-    np.testing.assert_allclose(np.load(tmp_path / "result0.npy"), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "result0.npy"), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5
+    )
 
 
 def test_the_seed_fixes_the_inputs(tmp_path):

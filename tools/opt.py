@@ -16,7 +16,6 @@ from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
-from xdsl.printer import Printer
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from toroid.dialects.errors import CompileError, source_location
@@ -59,14 +58,24 @@ class ToroidOpt(xDSLOptMain):
         add("--load", action="append", default=[], metavar="FILE.py", help="register the passes in a file")
         add("--list-passes", action="store_true", help="list the passes and pipelines, and exit")
         add("--print-pipeline", metavar="NAME", help="print a pipeline as a line that -p accepts, and exit")
-        add("--split-input-file", action="store_true", help=f"treat the parts between '{_SEPARATOR}' lines apart")
+        add(
+            "--split-input-file",
+            action="store_true",
+            help=f"treat the parts between '{_SEPARATOR}' lines apart",
+        )
         add("--print-between-passes", action="store_true", help="print the IR between passes")
         add("--time-passes", action="store_true", help="print each pass's time to standard error")
-        add("--verify-diagnostics", action="store_true", help="succeed if errors match expected-error comments")
+        add(
+            "--verify-diagnostics",
+            action="store_true",
+            help="succeed if errors match expected-error comments",
+        )
         add("--print-debuginfo", action="store_true", help="print each op's source location")
         add("--print-op-generic", action="store_true", help="print ops in MLIR's generic form")
         add("--version", action="version", version=f"toroid {version('toroid')}")
-        arg_parser.set_defaults(frontend=None, allow_unregistered_dialect=False, disable_verify=False, syntax_highlight=False)
+        arg_parser.set_defaults(
+            frontend=None, allow_unregistered_dialect=False, disable_verify=False, syntax_highlight=False
+        )
         arg_parser.error = refuse  # type: ignore[method-assign]
 
     def setup_pipeline(self) -> None:
@@ -80,10 +89,15 @@ class ToroidOpt(xDSLOptMain):
             raise UsageError(str(error)) from None
         self.pipeline = PassPipeline(tuple(passes), self._between_passes)
 
-    def _between_passes(self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None) -> None:
+    def _between_passes(
+        self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
+    ) -> None:
         if previous is not None:
             if self.args.time_passes:
-                print(f"{1000 * (time.perf_counter() - self._started):9.2f} ms  {previous.name}", file=sys.stderr)
+                print(
+                    f"{1000 * (time.perf_counter() - self._started):9.2f} ms  {previous.name}",
+                    file=sys.stderr,
+                )
             try:
                 verify(module)
             except CompileError as error:
@@ -128,9 +142,7 @@ class ToroidOpt(xDSLOptMain):
         return int(bool(complaints))
 
     def _emit_mlir(self, module: ModuleOp, output: IO[str]) -> None:
-        generic, locations = self.args.print_op_generic, self.args.print_debuginfo
-        Printer(output, print_generic_format=generic, print_debuginfo=locations).print_op(module)
-        output.write("\n")
+        output.write(to_text(module, locations=self.args.print_debuginfo, generic=self.args.print_op_generic))
 
     def _emit_llvm(self, module: ModuleOp, output: IO[str]) -> None:
         from toroid.backends.llvm.compiler import to_assembly
@@ -163,9 +175,17 @@ def _passes_in(path: Path) -> list[type[ModulePass]]:
     except OSError:
         raise
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
-        raise UsageError(f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from None
-    classes = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == spec.name]
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == spec.origin
+        ]
+        raise UsageError(
+            f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+        ) from None
+    classes = [
+        each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == spec.name
+    ]
     passes = [each for each in classes if issubclass(each, ModulePass) and hasattr(each, "name")]
     if not passes:
         raise UsageError(f"{path} defines no ModulePass with a name")

@@ -191,4 +191,6 @@ class Memory:
             function.branch(text_of(mask), (), write, tuple)
         else:
             name = f"@llvm.masked.store.{mangled(self._stored, width_of(value))}.p0"
-            function.call("void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)])
+            function.call(
+                "void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)]
+            )

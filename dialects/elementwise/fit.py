@@ -29,7 +29,9 @@ def _fit(function: Real, low: Any, high: Any, tolerance: Any, weight: Real = lam
     weights = [weight(x) for x in nodes]
     wanted = mp.matrix([w * function(x) for x, w in zip(nodes, weights, strict=True)])
     for count in range(2, 40):
-        powers = mp.matrix([[w * x**k for k in reversed(range(count))] for x, w in zip(nodes, weights, strict=True)])
+        powers = mp.matrix(
+            [[w * x**k for k in reversed(range(count))] for x, w in zip(nodes, weights, strict=True)]
+        )
         coefficients = mp.lu_solve(powers.T * powers, powers.T * wanted)
         if mp.norm(powers * coefficients - wanted, mp.inf) < tolerance:
             return [float(c) for c in coefficients]
@@ -51,7 +53,9 @@ def _polynomials(ulp: Any, erf_end: int) -> dict[str, list[float]]:
         "sin": _fit(_series(lambda k: (-1) ** (k + 1) / mp.factorial(2 * k + 3)), 0, quarter_turn**2, ulp),
         "cos": _fit(_series(lambda k: (-1) ** (k + 1) / mp.factorial(2 * k + 2)), 0, quarter_turn**2, ulp),
         "erf": _fit(lambda square: erf_series(square) - 1, 0, 1, ulp),
-        "erfc_root": _fit(erfc_root, 1 - middle, erf_end - middle, ulp, lambda t: 8 * erfc_root(t) ** 7 + 10 * ulp**0.875),
+        "erfc_root": _fit(
+            erfc_root, 1 - middle, erf_end - middle, ulp, lambda t: 8 * erfc_root(t) ** 7 + 10 * ulp**0.875
+        ),
     }
 
 

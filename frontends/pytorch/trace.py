@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from xdsl.dialects.builtin import ModuleOp
 
@@ -38,7 +38,9 @@ def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
     def flat_function(*given: torch.Tensor) -> list[Any]:
         replaced = dict(zip(positions, given, strict=True))
         with _Watcher():  # type: ignore[no-untyped-call]
-            results = function(*tree_unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)], structure))
+            results = function(
+                *tree_unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)], structure)
+            )
         return [result for result in tree_leaves(results) if result is not None]
 
     with torch.no_grad():
@@ -71,14 +73,24 @@ class _Watcher(TorchDispatchMode):
     """Notes the source line of each operator, and keeps tracing from changing the user's own tensors."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        frames = itertools.takewhile(lambda frame: frame[0].f_code.co_name != "flat_function", traceback.walk_stack(None))
-        lines = [f'File "{frame.f_code.co_filename}", line {line}\n' for frame, line in frames if frame.f_code.co_filename != __file__]
+        frames = itertools.takewhile(
+            lambda frame: frame[0].f_code.co_name != "flat_function", traceback.walk_stack(None)
+        )
+        lines = [
+            f'File "{frame.f_code.co_filename}", line {line}\n'
+            for frame, line in frames
+            if frame.f_code.co_filename != __file__
+        ]
         torch.fx.traceback.set_stack_trace(lines[::-1])
-        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | (
+            kwargs or {}
+        )
         for argument in func._schema.arguments:
             written = tree_leaves(given.get(argument.name)) if argument.is_write else []
             if any(isinstance(leaf, torch.Tensor) and not isinstance(leaf, FakeTensor) for leaf in written):
-                raise CompileError(f"{func} writes to a tensor that is not among the arguments; pass it as one")
+                raise CompileError(
+                    f"{func} writes to a tensor that is not among the arguments; pass it as one"
+                )
         return func(*args, **(kwargs or {}))
 
 

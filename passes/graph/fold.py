@@ -63,7 +63,9 @@ def _fold(op: Operation) -> Operation | None:
 
 def _may_stand_for(value: SSAValue, result: SSAValue) -> bool:
     """Strides and shared memory that are seen from outside must stay as they are."""
-    if graph.layout_is_free(result) or (graph.layout_is_free(value) and not isinstance(value.owner, loop.NestOp)):
+    if graph.layout_is_free(result) or (
+        graph.layout_is_free(value) and not isinstance(value.owner, loop.NestOp)
+    ):
         return True
     return value.type == result.type and not graph.is_aliased(result) and not graph.is_aliased(value)
 

@@ -36,9 +36,6 @@ from toroid.passes.kernel.sweep import sweep_all
 from toroid.passes.kernel.tiler import Tiler
 from toroid.passes.loop.analysis import accesses, nests, work
 
-_PROGRAM_TIME = 8192
-"""The estimated instructions of one program, where a long axis is cut to make programs."""
-
 
 @dataclass(frozen=True)
 class TileForCpu(ModulePass):
@@ -94,7 +91,9 @@ def _vectorise(nest: loop.NestOp, planner: Planner, tiler: Tiler, grid: Grid) ->
     programs = count(grid.axes)
     if sweeps and (programs.constant or 0) < 16 * planner.choices.target.cores:
         tiles = sweeps[0].tiles
-        length = max(int(_PROGRAM_TIME * planner.entry.estimate(programs * tiles) / time), 1)
+        length = max(
+            int(planner.choices.work_per_program() * planner.entry.estimate(programs * tiles) / time), 1
+        )
         if tiles.constant is None or tiles.constant > length:
             first = grid.add(tiles.ceildiv(length)) * length
             sweeps[0] = replace(sweeps[0], window=(first, first + length))

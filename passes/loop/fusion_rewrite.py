@@ -81,7 +81,11 @@ def _joinable_loops(nest: loop.NestOp) -> dict[loop.ForOp, loop.ForOp]:
                 waiting.append(op)
                 if isinstance(op, loop.BindIndexOp):  # its name may be needed anywhere below
                     group = []
-        elif group and all(_can_join(each, op) for each in group) and not any(_needs(op, each) for each in waiting):
+        elif (
+            group
+            and all(_can_join(each, op) for each in group)
+            and not any(_needs(op, each) for each in waiting)
+        ):
             followers[group[-1]] = op
             group.append(op)
             for each in reversed(waiting):

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from support import copied
+import toroid
+from support import MACHINES, copied
+from toroid.passes.choices import MatmulBlocking
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 48, 70, 130]
 DTYPES = [torch.float32] * 4 + [torch.float64, torch.int64, torch.int32]
@@ -75,6 +77,43 @@ F.avg_pool2d({a}.float(), 2, 1, divisor_override=1)
 {a}[..., :1].mul_(2)
 {a}.copy_({a}.flip({d}))
 """.strip().splitlines()
+
+
+class ErraticChoices(toroid.Choices):
+    """Any choice must give the same result. These reach, on small tensors, what defaults keep for large ones."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        super().__init__(toroid.Target.named(self.random.choice(MACHINES)))
+
+    def should_inline(self, cost, evaluations):
+        return cost * evaluations < 2000 and self.random.random() < 0.5
+
+    def should_fuse(self, candidate):
+        return self.random.random() < 0.9
+
+    def split_factor(self, outputs, length):
+        return self.random.choice([1, 1, 1, 3, 4])
+
+    def work_per_thread(self):
+        return 1
+
+    def work_per_program(self):
+        return self.random.choice([1, 50, 10_000])
+
+    def vector_widths(self, element_bytes, cost):
+        return [self.random.choice([2, 4, 8, 32])]
+
+    def matmul_blocking(self, batch, m, n, k, element_bytes):
+        lanes, choose = self.target.vector_bytes // element_bytes, self.random.choice
+        sizes = (
+            choose([1, 3, 6]),
+            lanes * choose([1, 2]),
+            choose([1, 2, 5]),
+            choose([1, 2]),
+            lanes * choose([1, 3]),
+        )
+        return choose([MatmulBlocking(*sizes)] * 3 + [None])
 
 
 @dataclass

@@ -27,7 +27,9 @@ def reshape(call: Call, x: Term, *_: Any) -> Term:
 def as_strided(call: Call, x: Term, size: Any, stride: Any, storage_offset: Any = None) -> Term:
     """Only the form that decompositions use in place of a reshape. The importer handles the rest."""
     result, whole = call.results[0], call.results[0].count == layout_of(x.value).count
-    if storage_offset is not None or not (whole and result.is_contiguous and call.traced_arguments[0].is_contiguous()):
+    if storage_offset is not None or not (
+        whole and result.is_contiguous and call.traced_arguments[0].is_contiguous()
+    ):
         raise Unsupported("as_strided inside a decomposition")
     return reshape(call, x)
 
@@ -138,7 +140,10 @@ def _mirrored_pad(names: str, step: int) -> None:
             raise Unsupported("a negative margin")
         for dim, low, high in zip(reversed(range(rank_of(x))), margins[::2], margins[1::2], strict=False):
             size = shape_of(x)[dim]
-            before, after = graph.slice(x, dim, low * step, low, -step), graph.slice(x, dim, size - 1 - step, high, -step)
+            before, after = (
+                graph.slice(x, dim, low * step, low, -step),
+                graph.slice(x, dim, size - 1 - step, high, -step),
+            )
             x = graph.concat([before, x, after], dim, replaced(shape_of(x), dim, size + low + high))
         return x
 
@@ -158,7 +163,9 @@ def roll(call: Call, x: Term, shifts: Sequence[ExprLike], dims: Sequence[int] = 
     for shift, dim in zip(shifts, dims or [0], strict=True):
         dim, size = wrapped(dim, rank_of(x)), shape_of(x)[dim]
         moved = Expr.of(shift) % size
-        x = graph.concat([graph.slice(x, dim, size - moved, moved), graph.slice(x, dim, 0, size - moved)], dim, shape_of(x))
+        x = graph.concat(
+            [graph.slice(x, dim, size - moved, moved), graph.slice(x, dim, 0, size - moved)], dim, shape_of(x)
+        )
     return graph.reshape(x, call.shape)
 
 

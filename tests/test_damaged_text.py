@@ -1,0 +1,91 @@
+"""Damaged IR text either compiles or gets a diagnostic with a position. It never gets a traceback."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from toroid.backends.llvm.compiler import to_object
+from toroid.backends.llvm.program import HostProgram, print_module
+from toroid.dialects.errors import CompileError
+from toroid.dialects.target import Target
+from toroid.dialects.text import parse, to_text
+from toroid.dialects.verify import verify
+from toroid.passes import pipeline
+from toroid.passes.context import PassContext
+
+HERE = Path(__file__).parent
+SOURCES = [
+    *(HERE / "lit" / "dialects" / f"{n}.mlir" for n in ("graph", "loop", "kernel_and_host")),
+    HERE / "kernels" / "matmul.mlir",
+]
+ODD_TOKENS = [
+    "0",
+    "1",
+    "-1",
+    "1000003",
+    "n",
+    "i",
+    "lane0",
+    "bool",
+    "bf16",
+    "i64",
+    "[]",
+    "()",
+    "{}",
+    '""',
+    "argmax",
+    "",
+]
+
+
+def damaged(text, rng):
+    lines = [line for line in text.split("\n") if not line.lstrip().startswith("//")]
+    if rng.random() < 0.2:
+        line = lines.pop(rng.randrange(len(lines)))
+        lines.insert(rng.randrange(len(lines)), rng.choice([line, ""]))
+        return "\n".join(lines)
+    tokens = re.findall(r'"[^"]*"|[%@]?[\w.]+|\s+|.', "\n".join(lines))
+    at = rng.choice([at for at, token in enumerate(tokens) if not token.isspace()])
+    alike = [
+        token for token in tokens if token[0] == tokens[at][0] or (token.isdigit() and tokens[at].isdigit())
+    ]
+    tokens[at] = rng.choice(rng.choice([ODD_TOKENS, alike, alike]))
+    return "".join(tokens)
+
+
+def outcome(text):
+    try:
+        module = parse(text)
+        pipeline.run(pipeline.resolve("cpu"), PassContext(), module)
+        program = HostProgram(module)
+    except CompileError as error:
+        assert error.position is not None, error
+        return "refused"
+    verify(module)
+    to_object(print_module(program, Target.named("avx2")), Target.named("avx2"))
+    return "compiled"
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+def test_damaged_text(source):
+    rng, text = random.Random(0), source.read_text()
+    generic = to_text(parse(text), generic=True)
+    outcomes = {outcome(damaged(rng.choice([text, text, generic]), rng)) for _ in range(60)}
+    assert outcomes == {"refused", "compiled"}
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("%x = graph.size " + "(" * 5000 + "1" + ")" * 5000 + " : i64[]", "nested too deeply"),
+        ("loop.if () {" * 100 + "}" * 100, "nested at most 40 deep"),
+        ("%x = graph.size " + "*".join(f"(a{at} + 1)" for at in range(40)) + " : i64[]", "at most 256 terms"),
+        ("%x = graph.iota dim 0 : i64[" + "1, " * 64 + "1]", "at most 64 dimensions"),
+    ],
+    ids=["parentheses", "regions", "terms", "rank"],
+)
+def test_limits_are_refused(body, message):
+    with pytest.raises(CompileError, match=message):
+        parse(f"func.func @main() {{\n{body}\nfunc.return\n}}")
