@@ -57,9 +57,7 @@ def race(name):
 
 @torch.no_grad()
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
     names = parser.parse_args().names or list(PROGRAMS)
     if unknown := set(names) - set(PROGRAMS):
@@ -72,16 +70,9 @@ def main():
     for name in names:
         first, later = race(name)
         rows.append(
-            [
-                later["eager"] / later["toroid"],
-                later["inductor"] / later["toroid"],
-                first["inductor"] / first["toroid"],
-            ]
+            [later["eager"] / later["toroid"], later["inductor"] / later["toroid"], first["inductor"] / first["toroid"]]
         )
-        print(
-            f"| `{name}` | {1e3 * later['toroid']:.2f} | {' | '.join(f'{r:.2f}x' for r in rows[-1])} |",
-            flush=True,
-        )
+        print(f"| `{name}` | {1e3 * later['toroid']:.2f} | {' | '.join(f'{r:.2f}x' for r in rows[-1])} |", flush=True)
     means = (statistics.geometric_mean(column) for column in zip(*rows, strict=True))
     print(f"| Geometric mean | | {' | '.join(f'{mean:.2f}x' for mean in means)} |")
 

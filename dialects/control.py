@@ -35,9 +35,7 @@ class IfBase(Op):
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
         conditions, then = Conditions.parse_short(parser), parse_block(parser)
-        return cls.of(
-            conditions, then, parse_block(parser) if parser.parse_optional_keyword("else") else Block()
-        )
+        return cls.of(conditions, then, parse_block(parser) if parser.parse_optional_keyword("else") else Block())
 
     def print_body(self, printer: Printer) -> None:
         write(printer, f" {self.conditions.short()} ", self.then)

@@ -64,10 +64,7 @@ class ConstantOp(Op):
 
     def verify_(self) -> None:
         dtype = dtype_of(self.result)
-        exact = (
-            dtype.is_float == isinstance(self.value, float)
-            and Scalar.of(dtype.convert(self.value)) == self.number
-        )
+        exact = dtype.is_float == isinstance(self.value, float) and Scalar.of(dtype.convert(self.value)) == self.number
         require(exact, f"{self.value} is not a value of {dtype}")
 
 
@@ -127,9 +124,7 @@ def folded(function: str, operands: Sequence[SSAValue], dtype: DType) -> Number 
     values = [constant_of(operand) for operand in operands]
     if None in values or (FUNCTIONS[function].divides and not dtype.is_float and values[-1] == 0):
         return None
-    arrays = [
-        np.array(value, dtype_of(operand).numpy) for value, operand in zip(values, operands, strict=True)
-    ]
+    arrays = [np.array(value, dtype_of(operand).numpy) for value, operand in zip(values, operands, strict=True)]
     result = evaluate(function, arrays, dtype)
     if result != result and function in ("bitcast", "neg", "copysign"):
         return None  # a constant does not keep the sign or the payload of a NaN

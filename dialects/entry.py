@@ -30,16 +30,11 @@ def build_module(
 ) -> ModuleOp:
     """A module whose entry runs `block` and returns `results`."""
     block.add_op(ReturnOp(*results))
-    marks = [
-        {OVERWRITES: IntegerAttr(overwrites[at], i64)} if at in overwrites else {}
-        for at in range(len(results))
-    ]
+    marks = [{OVERWRITES: IntegerAttr(overwrites[at], i64)} if at in overwrites else {} for at in range(len(results))]
     attributes = ArrayAttr([DictionaryAttr(mark) for mark in marks]) if overwrites else None
     main = FuncOp("main", (block.arg_types, types_of(results)), Region(block), res_attrs=attributes)
     if hints:
-        main.attributes[HINTS] = DictionaryAttr(
-            {name: IntegerAttr(size, i64) for name, size in hints.items()}
-        )
+        main.attributes[HINTS] = DictionaryAttr({name: IntegerAttr(size, i64) for name, size in hints.items()})
     return ModuleOp([main])
 
 
@@ -60,9 +55,7 @@ class Entry:
             raise CompileError("main must be one block that ends with func.return", self.func)
         self.block = self.func.body.block
         self.sizes = tuple(
-            dict.fromkeys(
-                e.name for t in self.block.arg_types for e in defining_exprs(t) if e.name is not None
-            )
+            dict.fromkeys(e.name for t in self.block.arg_types for e in defining_exprs(t) if e.name is not None)
         )
         hints = self.func.attributes.get(HINTS)
         given = hints.data if isinstance(hints, DictionaryAttr) else {}

@@ -230,6 +230,4 @@ class Bytes(Field[bytes]):
         return f'"{self.data.hex()}"'
 
 
-Fields = Dialect(
-    "toroid", [], [Int, Ints, Name, Names, Text, Index, Indices, Conditions, Axes, Scalar, Bytes]
-)
+Fields = Dialect("toroid", [], [Int, Ints, Name, Names, Text, Index, Indices, Conditions, Axes, Scalar, Bytes])

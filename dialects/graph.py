@@ -58,17 +58,13 @@ class GraphOp(Op):
 
     def _same_dtype(self, *values: SSAValue) -> None:
         for value in values:
-            require(
-                dtype_of(value) is self.layout.dtype, f"expected {dtype_of(value)}, found {self.layout.dtype}"
-            )
+            require(dtype_of(value) is self.layout.dtype, f"expected {dtype_of(value)}, found {self.layout.dtype}")
 
     def _result_shape(self, expected: Iterable[Expr]) -> None:
         expected = tuple(expected)
         for result in self.results:
             found = layout_of(result).shape
-            require(
-                found == expected, f"expected a result of shape [{joined(expected)}], found [{joined(found)}]"
-            )
+            require(found == expected, f"expected a result of shape [{joined(expected)}], found [{joined(found)}]")
 
 
 def shape_of(value: SSAValue) -> Shape:
@@ -226,9 +222,7 @@ class PadOp(GraphOp):
         self._same_dtype(self.input)
         _check_count(self.low.data, rank, "margins")
         _check_count(self.layout.shape, rank, "result dimensions")
-        require(
-            dtype.is_float or dtype.lowest <= value <= dtype.highest, f"{value} is not a value of {dtype}"
-        )
+        require(dtype.is_float or dtype.lowest <= value <= dtype.highest, f"{value} is not a value of {dtype}")
 
 
 @irdl_op_definition
@@ -274,9 +268,7 @@ class WindowOp(GraphOp):
         _check_count(self.dilation.data, len(dims), "dilations")
         _check_count(found, len(shape) + len(dims), "result dimensions")
         require(min((1, *self.step.data, *self.dilation.data)) > 0, "steps and dilations must be positive")
-        self._result_shape(
-            [found[d] if d in dims else size for d, size in enumerate(shape)] + [*found[len(shape) :]]
-        )
+        self._result_shape([found[d] if d in dims else size for d, size in enumerate(shape)] + [*found[len(shape) :]])
 
     def requirements(self) -> Iterable[Expr]:
         shape, found = shape_of(self.input), self.layout.shape
@@ -380,9 +372,7 @@ class LiteralBase(Op):
 
     def verify_(self) -> None:
         layout = layout_of(self.results[0])
-        require(
-            layout.is_contiguous and layout.count.constant is not None, "must be contiguous, of fixed size"
-        )
+        require(layout.is_contiguous and layout.count.constant is not None, "must be contiguous, of fixed size")
         _check_count(self.elements.data, layout.count.offset * layout.dtype.size, "bytes")
         require(layout.dtype is not DType.BOOL or set(self.elements.data) <= {0, 1}, "a bool is 00 or 01")
 
@@ -402,9 +392,7 @@ class ExternBase(Op):
         return map(Expr.of, sorted(self.template.sizes))
 
     def verify_(self) -> None:
-        require(
-            self.template.operand_count <= len(self.operands), "the call names an operand that is missing"
-        )
+        require(self.template.operand_count <= len(self.operands), "the call names an operand that is missing")
 
 
 class AliasBase(Op):
@@ -415,9 +403,7 @@ class AliasBase(Op):
     def verify_(self) -> None:
         result = self.results[0]
         require(dtype_of(result) is dtype_of(self.operands[0]), "an alias keeps the element type")
-        require(
-            all(isinstance(use.operation, ReturnOp) for use in result.uses), "an alias can only be returned"
-        )
+        require(all(isinstance(use.operation, ReturnOp) for use in result.uses), "an alias can only be returned")
         require(not isinstance(self.operands[0].owner, AliasBase), "can't alias an alias")
 
 

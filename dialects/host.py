@@ -77,9 +77,7 @@ class PlaceOp(Op):
     def verify_(self) -> None:
         require(not escapes(self.result), "a placed buffer can't be returned, aliased or given to an extern")
         aligned = all(coefficient % ALIGNMENT == 0 for _, coefficient in self.at.data.terms)
-        require(
-            aligned and (self.at.data.constant or 0) >= 0, f"the offset must be a multiple of {ALIGNMENT}"
-        )
+        require(aligned and (self.at.data.constant or 0) >= 0, f"the offset must be a multiple of {ALIGNMENT}")
 
 
 @irdl_op_definition
@@ -157,7 +155,5 @@ def escapes(buffer: SSAValue) -> bool:
 
 
 Host = Dialect(
-    "host",
-    [RequireOp, SizeOp, AllocOp, PlaceOp, FreeOp, LaunchOp, CopyOp, LiteralOp, ExternOp, AliasOp],
-    [BufferType],
+    "host", [RequireOp, SizeOp, AllocOp, PlaceOp, FreeOp, LaunchOp, CopyOp, LiteralOp, ExternOp, AliasOp], [BufferType]
 )

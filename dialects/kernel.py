@@ -49,16 +49,7 @@ from toroid.dialects.fields import Axes, Conditions, Index, Int, Ints, Name, cou
 from toroid.dialects.index import Expr
 from toroid.dialects.op import Op, parse_block, require, require_types, types_of, yielded
 from toroid.dialects.syntax import parse_expr, parse_name, parse_parenthesised, parse_value, write
-from toroid.dialects.types import (
-    BufferType,
-    TensorType,
-    TileType,
-    dtype_of,
-    format_type,
-    layout_of,
-    names_in,
-    tile_of,
-)
+from toroid.dialects.types import BufferType, TensorType, TileType, dtype_of, format_type, layout_of, names_in, tile_of
 
 LANES = ("lane0", "lane1", "lane2")
 
@@ -90,9 +81,7 @@ def joined_shape(shapes: Iterable[TileShape]) -> TileShape:
 
 
 def fits(shape: TileShape, whole: TileShape) -> bool:
-    return len(shape) <= len(whole) and all(
-        n in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False)
-    )
+    return len(shape) <= len(whole) and all(n in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False))
 
 
 @irdl_op_definition
@@ -141,12 +130,8 @@ class FuncOp(Op):
         write(printer, f" grid {self.grid.short()} {threads}", self.body)
 
     def verify_(self) -> None:
-        require(
-            self.symbol.data.isascii() and self.symbol.data.isidentifier(), "the name must be an identifier"
-        )
-        require(
-            all(isinstance(t, BufferType) for t in self.block.arg_types), "every argument must be a buffer"
-        )
+        require(self.symbol.data.isascii() and self.symbol.data.isidentifier(), "the name must be an identifier")
+        require(all(isinstance(t, BufferType) for t in self.block.arg_types), "every argument must be a buffer")
         require(not isinstance(self.block.last_op, YieldOp), "a kernel yields nothing")
         _check_lanes(self.block, {})
 
@@ -161,9 +146,7 @@ def _check_lanes(block: Block, index_shapes: dict[str, TileShape]) -> None:
             shape = op.shape if isinstance(op, Lanewise) else ()
             for name in {name for expr in op.exprs() for name in expr.names}:
                 if not fits(index_shapes.get(name, ()), shape):
-                    raise CompileError(
-                        f"{op.name}: the index {name} varies along lanes that this op lacks", op
-                    )
+                    raise CompileError(f"{op.name}: the index {name} varies along lanes that this op lacks", op)
         if isinstance(op, BindIndexOp):
             index_shapes = index_shapes | {op.index_name: op.shape}
         for region in op.regions:
@@ -466,10 +449,7 @@ class AlongLane(Op):
         tile = tile_of(self.operands[0])
         reduction_named(self.kind.data, may_locate=False)
         require(0 <= self.lane.data < len(LANES), f"there is no lane {self.lane.data}")
-        require(
-            tile.dtype.widened is tile.dtype,
-            f"cast {tile.dtype} to {tile.dtype.widened} before accumulating it",
-        )
+        require(tile.dtype.widened is tile.dtype, f"cast {tile.dtype} to {tile.dtype.widened} before accumulating it")
         return reduced_type(tile, self.lane.data)
 
 

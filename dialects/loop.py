@@ -111,9 +111,7 @@ class NestOp(Loop):
             if isinstance(op, Op):
                 bound = [*op.defines(), *op.defines_inside()]
                 if not names.isdisjoint(bound):
-                    raise CompileError(
-                        f"{op.name}: the name {min(names & {*bound})} is bound twice in this nest", op
-                    )
+                    raise CompileError(f"{op.name}: the name {min(names & {*bound})} is bound twice in this nest", op)
                 names.update(bound)
             if isinstance(op, Loop) and any(names & axis.extent.names for axis in op.axes.data):
                 raise CompileError(f"{op.name}: an extent may mention only sizes", op)
@@ -124,9 +122,7 @@ class NestOp(Loop):
             if isinstance(op, StoreOp):
                 stored.add(op.tensor)
         for output in self.block.args:
-            require(
-                output in stored or layout_of(output).count == 0, f"result {output.index} is never stored"
-            )
+            require(output in stored or layout_of(output).count == 0, f"result {output.index} is never stored")
 
 
 @irdl_op_definition
@@ -145,11 +141,7 @@ class ForOp(Loop):
     @staticmethod
     def _result_types(kinds: Sequence[str], block: Block) -> list[TileType]:
         pairs = zip(kinds, yielded(block), strict=False)
-        return [
-            TileType.of(d)
-            for kind, value in pairs
-            for d in reduction_named(kind).result_dtypes(dtype_of(value))
-        ]
+        return [TileType.of(d) for kind, value in pairs for d in reduction_named(kind).result_dtypes(dtype_of(value))]
 
     @property
     def reductions(self) -> list[Reduction]:
@@ -218,9 +210,7 @@ class ContractOp(Loop):
         columns = Names.parse_short(parser)
         lhs = parse_block(parser)
         parser.parse_keyword("by")
-        return cls.make(
-            [], types_of(yielded(lhs)), [lhs, parse_block(parser)], axes=axes, rows=rows, columns=columns
-        )
+        return cls.make([], types_of(yielded(lhs)), [lhs, parse_block(parser)], axes=axes, rows=rows, columns=columns)
 
     def print_body(self, printer: Printer) -> None:
         head = f" {self.axes.short()} rows {self.rows.short()} columns {self.columns.short()} "
@@ -229,29 +219,21 @@ class ContractOp(Loop):
     def verify_(self) -> None:
         nest = self.parent_op()
         if not isinstance(nest, NestOp) or nest.contraction() is not self:
-            raise CompileError(
-                "loop.contract: must stand directly in a nest, and be the only one there", self
-            )
+            raise CompileError("loop.contract: must stand directly in a nest, and be the only one there", self)
         require(len(self.axes.data) == 1, "expected exactly one axis")
         named = (*self.rows.data, *self.columns.data)
         valid = len(set(named)) == len(named) and set(named) <= set(nest.defines_inside())
         require(valid, "rows and columns must be distinct axes of the nest")
         _check_accumulators(self.results)
-        for side, block, foreign in (
-            ("left", self.lhs.block, self.columns),
-            ("right", self.rhs.block, self.rows),
-        ):
+        for side, block, foreign in (("left", self.lhs.block, self.columns), ("right", self.rhs.block, self.rows)):
             require_types(types_of(yielded(block)), self.result_types, f"the {side} operand")
             allowed = {*nest.defines_inside(), *self.defines_inside()} - set(foreign.data)
-            forbidden = {
-                name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op)
-            } - allowed
+            forbidden = {name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op)} - allowed
             for op in block.walk():
                 require(not isinstance(op, StoreOp | LocalOp), "an operand can't store")
                 used = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
                 require(
-                    used.isdisjoint(forbidden),
-                    f"the {side} operand depends on {min(used & forbidden, default='')}",
+                    used.isdisjoint(forbidden), f"the {side} operand depends on {min(used & forbidden, default='')}"
                 )
                 closed = all(block.is_ancestor(x.owner) or not _in_nest(x) for x in op.operands)
                 require(closed, f"the {side} operand uses a value from the rest of the nest")
@@ -400,19 +382,6 @@ def axes_around(op: Operation) -> list[Axis]:
 
 LoopDialect = Dialect(
     "loop",
-    [
-        NestOp,
-        ForOp,
-        ScanOp,
-        ContractOp,
-        IfOp,
-        YieldOp,
-        LoadOp,
-        StoreOp,
-        LocalOp,
-        ValueOp,
-        BindIndexOp,
-        CheckDivisorOp,
-    ],
+    [NestOp, ForOp, ScanOp, ContractOp, IfOp, YieldOp, LoadOp, StoreOp, LocalOp, ValueOp, BindIndexOp, CheckDivisorOp],
     [],
 )

@@ -75,9 +75,7 @@ class _LocatingParser(Parser):
             raise CompileError(str(error), self.location_of(self.pos)) from None
 
 
-def parse(
-    text: str, name: str = "<text>", *, first_line: int = 1, context: Context | None = None
-) -> ModuleOp:
+def parse(text: str, name: str = "<text>", *, first_line: int = 1, context: Context | None = None) -> ModuleOp:
     """Parse and verify IR text, or raise `CompileError`."""
     if context is None:
         load_dialects(context := Context())
@@ -96,9 +94,7 @@ def decode(data: bytes, name: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         before = error.object[: error.start].split(b"\n")
-        raise CompileError(
-            "the file is not UTF-8", source_location(name, len(before), len(before[-1]) + 1)
-        ) from None
+        raise CompileError("the file is not UTF-8", source_location(name, len(before), len(before[-1]) + 1)) from None
 
 
 def parse_file(path: Path) -> ModuleOp:

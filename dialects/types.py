@@ -29,7 +29,7 @@ from toroid.dialects.syntax import joined, parse_bracketed, parse_dtype, parse_e
 
 MAX_RANK = 64
 MAX_TILE_RANK = 3
-MAX_TILE_LANES = 1 << 20
+MAX_TILE_LANES = 4096
 
 Shape = tuple[Expr, ...]
 
@@ -83,9 +83,7 @@ class Layout:
     @cached_property
     def overlaps(self) -> bool:
         """Whether fixed sizes and strides fail to keep every two elements apart."""
-        pairs = [
-            (stride.constant, size.constant) for stride, size in zip(self.strides, self.shape, strict=True)
-        ]
+        pairs = [(stride.constant, size.constant) for stride, size in zip(self.strides, self.shape, strict=True)]
         reach = 0
         for stride, size in sorted((s, n) for s, n in pairs if s is not None and n is not None and n > 1):
             if stride <= reach:
@@ -215,9 +213,7 @@ def _parse_tile(parser: AttrParser, dtype: DType) -> TileType:
     start = parser.pos
     shape = parser.parse_optional_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_integer) or []
     if len(shape) > MAX_TILE_RANK or min(shape, default=1) < 1 or product(shape).offset > MAX_TILE_LANES:
-        parser.raise_error(
-            f"a tile has up to {MAX_TILE_RANK} dimensions and 1 to {MAX_TILE_LANES} lanes", start
-        )
+        parser.raise_error(f"a tile has up to {MAX_TILE_RANK} dimensions and 1 to {MAX_TILE_LANES} lanes", start)
     return TileType.of(dtype, shape)
 
 

@@ -66,9 +66,7 @@ def _verify_block(block: Block, level: str, values: set[SSAValue], names: set[st
     values.update(new_values)
     for op in block.ops:
         if not _belongs(op, level):
-            raise CompileError(
-                f"{op.name}: can't stand in {'main' if level == 'main' else f'a {level}'} like this", op
-            )
+            raise CompileError(f"{op.name}: can't stand in {'main' if level == 'main' else f'a {level}'} like this", op)
         _verify_op(op, "nest" if isinstance(op, loop.NestOp) else level, values, names)
         new_values += op.results
         values.update(op.results)
@@ -101,10 +99,7 @@ def _verify_op(op: Operation, inner_level: str, values: set[SSAValue], names: se
 
 def _check_fresh(bound: list[str], names: set[str]) -> None:
     for name in bound:
-        require(
-            name not in names and name not in kernel.LANES and bound.count(name) == 1,
-            f"the name {name} is taken",
-        )
+        require(name not in names and name not in kernel.LANES and bound.count(name) == 1, f"the name {name} is taken")
 
 
 def _belongs(op: Operation, level: str) -> bool:

@@ -30,9 +30,7 @@ class BlockBuilder:
         self._taken = set(taken_names)
 
     def fresh_name(self, letters: str) -> str:
-        candidates: Iterator[str] = (
-            f"{letter}{round_ or ''}" for round_ in itertools.count() for letter in letters
-        )
+        candidates: Iterator[str] = (f"{letter}{round_ or ''}" for round_ in itertools.count() for letter in letters)
         name = next(name for name in candidates if name not in self._taken)
         self._taken.add(name)
         return name

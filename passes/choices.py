@@ -54,9 +54,7 @@ class Choices:
         return cost * (evaluations - 1) <= 8
 
     def should_fuse(self, candidate: FusionCandidate) -> bool:
-        starves_threads = (
-            candidate.iterations < self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
-        )
+        starves_threads = candidate.iterations < self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
         return candidate.ops <= 160 and not (candidate.demotes_axes and starves_threads)
 
     def split_factor(self, outputs: int, length: int) -> int:
@@ -75,13 +73,9 @@ class Choices:
         """The tile widths to consider for a loop whose innermost body has this cost."""
         lanes = self.target.vector_bytes // element_bytes
         registers = (4, 2, 1) if cost <= 24 else (2, 1) if cost <= 96 else (1,)
-        return [lanes * count for count in registers] + [
-            lanes // part for part in (2, 4) if lanes >= 2 * part
-        ]
+        return [lanes * count for count in registers] + [lanes // part for part in (2, 4) if lanes >= 2 * part]
 
-    def matmul_blocking(
-        self, batch: int, m: int, n: int, k: int, element_bytes: int
-    ) -> MatmulBlocking | None:
+    def matmul_blocking(self, batch: int, m: int, n: int, k: int, element_bytes: int) -> MatmulBlocking | None:
         """None leaves the product to the ordinary vectoriser, which packs nothing."""
         lanes, registers = self.target.vector_bytes // element_bytes, self.target.vector_registers
         rereads_little = m == 1 or (m < 4 and 2 * n * k * element_bytes <= self.target.l2_bytes)

@@ -57,9 +57,7 @@ def resolve(spec: PipelineSpec, known: Mapping[str, type[ModulePass]] = PASSES) 
     try:
         items = list(parse_pipeline(spec))
     except ArgSpecParseError as error:
-        raise ValueError(
-            f"can't read the pipeline {spec!r}: {str(error).strip().splitlines()[-1].strip()}"
-        ) from None
+        raise ValueError(f"can't read the pipeline {spec!r}: {str(error).strip().splitlines()[-1].strip()}") from None
     passes: list[ModulePass] = []
     for item in items:
         if item.name in known:

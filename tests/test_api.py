@@ -20,7 +20,8 @@ func.func @main(%x: !graph.tensor<f32[n, 3]>, %y: !graph.tensor<f32[n, 3]>) -> !
 """
 
 REVERSE_IN_PLACE = """
-func.func @main(%x: !graph.tensor<i64[n]>, %y: !graph.tensor<i64[n]>) -> (!graph.tensor<i64[n]> {toroid.overwrites = 0}) {
+func.func @main(%x: !graph.tensor<i64[n]>, %y: !graph.tensor<i64[n]>)
+    -> (!graph.tensor<i64[n]> {toroid.overwrites = 0}) {
   %r = graph.slice %y start [n - 1] step [-1] : i64[n]
   func.return %r : !graph.tensor<i64[n]>
 }
@@ -44,11 +45,7 @@ def test_the_same_kind_comes_back(target):
     [
         ([ones(2, 3)], TypeError, r"expected 2 arguments, got 1; argument 1 \(%y\) is missing"),
         ([ones(2, 3)] * 3, TypeError, "expected 2 arguments, got 3"),
-        (
-            [ones(2, 3), ones(2, 3, dtype=np.float64)],
-            TypeError,
-            r"argument 1 \(%y\): expected the dtype f32, got f64",
-        ),
+        ([ones(2, 3), ones(2, 3, dtype=np.float64)], TypeError, r"argument 1 \(%y\): expected the dtype f32, got f64"),
         ([ones(2, 3, dtype=np.complex64), ones(2, 3)], TypeError, r"argument 0 \(%x\).*complex64"),
         (
             [ones(2, 3), ones(5, 3)],
@@ -154,17 +151,13 @@ def little_inputs():
 @pytest.mark.parametrize("stop", range(len(CPU) + 1))
 def test_text_from_any_stage_runs_and_finishes_compiling(stop):
     args = little_inputs()
-    partial = toroid.compile(
-        toroid.from_torch(little_model, args), target="interp", pipeline=[p() for p in CPU[:stop]]
-    )
+    partial = toroid.compile(toroid.from_torch(little_model, args), target="interp", pipeline=[p() for p in CPU[:stop]])
     for text in (str(partial.module), to_text(partial.module, locations=True)):
         assert_agrees(toroid.compile(text, target="interp"), little_model, args)
     assert_agrees(toroid.compile(text), little_model, args)
 
 
-@pytest.mark.parametrize(
-    "left_out", [p for p in CPU if p.name not in ("graph-to-loop", "tile-cpu", "bufferize")]
-)
+@pytest.mark.parametrize("left_out", [p for p in CPU if p.name not in ("graph-to-loop", "tile-cpu", "bufferize")])
 def test_every_optimisation_is_optional(left_out):
     args, passes = little_inputs(), [p() for p in CPU if p is not left_out]
     assert_agrees(toroid.compile(toroid.from_torch(little_model, args), pipeline=passes), little_model, args)
@@ -184,9 +177,7 @@ def test_extern_calls_work_on_numpy_arrays():
 
 def test_from_torch_fixes_parameters_and_numbers():
     model, x = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.LayerNorm(7)), torch.randn(3, 5)
-    program = toroid.compile(
-        str(toroid.from_torch(lambda x, scale: model(x) * scale, (x, 2.5))), fallback="error"
-    )
+    program = toroid.compile(str(toroid.from_torch(lambda x, scale: model(x) * scale, (x, 2.5))), fallback="error")
     torch.testing.assert_close(program(x), model(x).detach() * 2.5)
 
 

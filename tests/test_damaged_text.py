@@ -20,24 +20,7 @@ SOURCES = [
     *(HERE / "lit" / "dialects" / f"{n}.mlir" for n in ("graph", "loop", "kernel_and_host")),
     HERE / "kernels" / "matmul.mlir",
 ]
-ODD_TOKENS = [
-    "0",
-    "1",
-    "-1",
-    "1000003",
-    "n",
-    "i",
-    "lane0",
-    "bool",
-    "bf16",
-    "i64",
-    "[]",
-    "()",
-    "{}",
-    '""',
-    "argmax",
-    "",
-]
+ODD_TOKENS = ["0", "1", "-1", "1000003", "n", "i", "lane0", "bool", "bf16", "i64", "[]", "()", "{}", '""', "argmax", ""]
 
 
 def damaged(text, rng):
@@ -48,9 +31,7 @@ def damaged(text, rng):
         return "\n".join(lines)
     tokens = re.findall(r'"[^"]*"|[%@]?[\w.]+|\s+|.', "\n".join(lines))
     at = rng.choice([at for at, token in enumerate(tokens) if not token.isspace()])
-    alike = [
-        token for token in tokens if token[0] == tokens[at][0] or (token.isdigit() and tokens[at].isdigit())
-    ]
+    alike = [token for token in tokens if token[0] == tokens[at][0] or (token.isdigit() and tokens[at].isdigit())]
     tokens[at] = rng.choice(rng.choice([ODD_TOKENS, alike, alike]))
     return "".join(tokens)
 

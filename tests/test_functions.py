@@ -20,9 +20,7 @@ def program(dtype, arity, ops):
     types = ", ".join(f"!graph.tensor<{result}[n]>" for _, result in ops)
     body = "\n".join(f"%y{at} = {op} : {result}[n]" for at, (op, result) in enumerate(ops))
     results = ", ".join(f"%y{at}" for at in range(len(ops)))
-    return toroid.compile(
-        f"func.func @main({parameters}) -> ({types}) {{ {body}\n func.return {results} : {types} }}"
-    )
+    return toroid.compile(f"func.func @main({parameters}) -> ({types}) {{ {body}\n func.return {results} : {types} }}")
 
 
 def awkward_values(dtype):
@@ -51,8 +49,7 @@ def assert_same(found, expected, name):
 @pytest.mark.parametrize("dtype", list(DType))
 def test_native_functions_match_the_reference(dtype):
     a, b = (
-        np.array(side, dtype.numpy)
-        for side in zip(*itertools.product(awkward_values(dtype), repeat=2), strict=True)
+        np.array(side, dtype.numpy) for side in zip(*itertools.product(awkward_values(dtype), repeat=2), strict=True)
     )
     rows = [f for f in FUNCTIONS.values() if dtype.kind in f.kinds and f.arity < 3 and "cast" not in f.name]
     divisor = b if dtype.is_float else np.where(b == 0, 1, b).astype(dtype.numpy)
@@ -63,6 +60,15 @@ def test_native_functions_match_the_reference(dtype):
         assert_same(found, evaluate(row.name, given, row.result_dtype([dtype])), row.name)
 
 
+@pytest.mark.parametrize("dtype", [DType.F32, DType.F64])
+def test_the_remainder_is_exact_next_to_whole_quotients(dtype):
+    rng = np.random.default_rng(0)
+    b = np.exp(rng.uniform(-20, 20, 30000)).astype(dtype.numpy)
+    a = (b * np.floor(np.exp(rng.uniform(0, 40, len(b))))).astype(dtype.numpy)
+    a = np.nextafter(a, a * rng.choice([0, 1, 2], len(b)).astype(dtype.numpy))
+    np.testing.assert_array_equal(program(dtype, 2, [("elem.rem %x0, %x1", dtype)])(-a, b), np.fmod(-a, b))
+
+
 @pytest.mark.parametrize("source", list(DType))
 def test_native_casts_match_the_reference(source):
     values = awkward_values(source)
@@ -70,9 +76,7 @@ def test_native_casts_match_the_reference(source):
     for dtype, found in zip(DType, results, strict=True):
         defined = np.ones(len(values), bool)
         if source.is_float and dtype.kind in "iu":
-            defined = (values.astype(float) > float(dtype.lowest) - 1) & (
-                values.astype(float) < float(dtype.highest)
-            )
+            defined = (values.astype(float) > float(dtype.lowest) - 1) & (values.astype(float) < float(dtype.highest))
         assert_same(found[defined], evaluate("cast", [values[defined]], dtype), f"{source} to {dtype}")
 
 
@@ -101,8 +105,7 @@ def test_expansions_are_within_four_units_in_the_last_place(name, dtype):
     with mpmath.workdps(40):
         exact = [getattr(mpmath, name)(mpmath.mpf(float(value))) for value in x]
         errors = [
-            abs(e - float(f)) / float(np.spacing(dtype.numpy.type(abs(e))))
-            for e, f in zip(exact, found, strict=True)
+            abs(e - float(f)) / float(np.spacing(dtype.numpy.type(abs(e)))) for e, f in zip(exact, found, strict=True)
         ]
     assert max(errors) <= 4, x[np.argmax(errors)]
 
@@ -111,13 +114,11 @@ def test_expansions_are_within_four_units_in_the_last_place(name, dtype):
 def test_exp_underflows_gradually_and_overflows_on_time(dtype):
     info = np.finfo(dtype.numpy)
     bottom, top = math.log(info.smallest_subnormal), math.log(info.max)
-    x = np.concatenate(
-        [np.linspace(bottom - 2, bottom + 40, 500), np.linspace(top - 1, top + 1, 100)]
-    ).astype(dtype.numpy)
-    found = program(dtype, 1, [("elem.exp %x0", dtype)])(x)
-    np.testing.assert_allclose(
-        found, evaluate("exp", [x], dtype), rtol=4 * info.eps, atol=info.smallest_subnormal
+    x = np.concatenate([np.linspace(bottom - 2, bottom + 40, 500), np.linspace(top - 1, top + 1, 100)]).astype(
+        dtype.numpy
     )
+    found = program(dtype, 1, [("elem.exp %x0", dtype)])(x)
+    np.testing.assert_allclose(found, evaluate("exp", [x], dtype), rtol=4 * info.eps, atol=info.smallest_subnormal)
 
 
 @pytest.mark.parametrize("dtype", [DType.F32, DType.F64])

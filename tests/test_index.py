@@ -31,13 +31,7 @@ def random_expr(rng, depth):
         )
     else:
         right, plain_right = random_expr(rng, depth - 1)
-    functions = {
-        "+": operator.add,
-        "-": operator.sub,
-        "*": operator.mul,
-        "//": operator.floordiv,
-        "%": operator.mod,
-    }
+    functions = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
     functions["digits"] = lambda a, d: a // d % 3 * d + a % d
     symbolic = {**functions, "min": minimum, "max": maximum}[kind]
     plain = {**functions, "min": min, "max": max}[kind]
@@ -53,9 +47,7 @@ def random_domain(rng):
     fact = rng.choice([Expr.of(0), i - 1, 4 - 2 * j, i - j, n - 2 - i, 3 * k - 2])
     points = []
     for size in (1, 2, 3):
-        axes = [
-            range(low.evaluate({}), high.evaluate({"n": size}) + 1) for low, high in ranges.bounds.values()
-        ]
+        axes = [range(low.evaluate({}), high.evaluate({"n": size}) + 1) for low, high in ranges.bounds.values()]
         points += [dict(zip("ijkn", (*point, size), strict=True)) for point in itertools.product(*axes)]
     points = [point for point in points if fact.evaluate(point) >= 0]
     return ranges.assuming([fact]), rng.sample(points, min(len(points), 150))

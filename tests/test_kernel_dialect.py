@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import toroid
+from support import tiled_for
 from toroid.backends.triton.printer import print_kernels
 from toroid.dialects.text import parse_file
 
@@ -69,6 +70,25 @@ def test_reductions_and_scans_along_each_lane(lane):
     x = np.random.default_rng(0).integers(-9, 9, shape, np.int32)
     sums = x.cumsum(2 - lane) + x.max(2 - lane, keepdims=True)
     for target in ("cpu", "interp"):
-        np.testing.assert_array_equal(
-            toroid.compile(program, target=target)(x), sums * sums.take([-1], 2 - lane)
-        )
+        np.testing.assert_array_equal(toroid.compile(program, target=target)(x), sums * sums.take([-1], 2 - lane))
+
+
+def test_a_local_has_a_copy_for_each_lane_of_a_square_tile():
+    program = toroid.compile(
+        """
+    func.func @main(%x: !graph.tensor<f32[40, 50]>) -> !graph.tensor<f32[50, 40]> {
+      %y = loop.nest (i < 50, j < 40) into (%out : f32[50, 40]) {
+        %cell = loop.local : f32[1]
+        %a = loop.load %x[j, i]
+        loop.store %a, %cell[0]
+        %b = loop.load %cell[0]
+        loop.store %b, %out[i, j]
+      }
+      func.return %y : !graph.tensor<f32[50, 40]>
+    }""",
+        pipeline="tile-cpu,bufferize",
+        choices=tiled_for("avx2"),
+    )
+    x = torch.randn(40, 50)
+    assert "f32<8, 8>" in str(program.module)
+    assert torch.equal(program(x), x.T)

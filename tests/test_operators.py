@@ -25,21 +25,12 @@ def test_integer_arithmetic_wraps_and_floors(dtype):
         truncated = torch.div(a, b, rounding_mode="trunc")
         return a // b, a % b, truncated, torch.fmod(a, b), (a * 57 + a).long(), -a, a << 3, a >> 1, ~a, a**3
 
-    check(
-        f, torch.arange(-40, 41).to(dtype).view(-1, 1), torch.tensor([-7, -1, 1, 3, 50]).to(dtype), exact=True
-    )
+    check(f, torch.arange(-40, 41).to(dtype).view(-1, 1), torch.tensor([-7, -1, 1, 3, 50]).to(dtype), exact=True)
 
 
 def test_comparisons_promote_as_eager_does():
     def f(small, half):
-        return (
-            small > 100.5,
-            small == 300,
-            half > 0.1,
-            half == small,
-            small * 0.5,
-            half * torch.tensor(0.3).double(),
-        )
+        return (small > 100.5, small == 300, half > 0.1, half == small, small * 0.5, half * torch.tensor(0.3).double())
 
     check(f, torch.arange(256).to(torch.uint8), torch.linspace(0, 0.2, 256).bfloat16(), exact=True)
 
@@ -65,14 +56,7 @@ def test_a_value_is_rounded_once_for_all_its_users():
 @pytest.mark.parametrize("dim", [0, 1])
 def test_reductions_with_ties_nan_and_tails(machine, dim):
     def f(x, small):
-        return (
-            x.argmax(dim),
-            *x.min(dim),
-            x.amax(dim),
-            small.amin(dim),
-            (-small).argmax(dim),
-            (x > 2).all(dim),
-        )
+        return (x.argmax(dim), *x.min(dim), x.amax(dim), small.amin(dim), (-small).argmax(dim), (x > 2).all(dim))
 
     x = (torch.arange(37 * 83) % 5).float().view(37, 83)
     x[1, 20] = x[1, 35] = x[36, 82] = NAN
@@ -125,14 +109,7 @@ def test_pooling(layout):
 
 def test_gathers():
     def f(x, i):
-        return (
-            x[i],
-            x[:, i],
-            x[i, :, i],
-            x[:, i, i - 1],
-            F.embedding(i.abs(), x[0]),
-            x.gather(2, i.abs()[None]),
-        )
+        return (x[i], x[:, i], x[i, :, i], x[:, i, i - 1], F.embedding(i.abs(), x[0]), x.gather(2, i.abs()[None]))
 
     check(f, torch.randn(6, 7, 20), torch.tensor([[-1, 5, 0], [2, -5, 2]]), exact=True)
 
@@ -220,9 +197,4 @@ def test_in_place_optimiser_step():
 
 
 def test_integer_linspace_rounds_as_eager_does():
-    check(
-        lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64),
-        torch.arange(50),
-        exact=True,
-        fallback="allow",
-    )
+    check(lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64), torch.arange(50), exact=True, fallback="allow")

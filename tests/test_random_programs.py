@@ -24,9 +24,7 @@ def test_any_choices(seed, monkeypatch):
     monkeypatch.setattr("toroid.passes.kernel.inner_loop._SUM_BLOCK", 4)
     program = random_program(seed)
     module = toroid.from_torch(program.function, program.args)
-    assert_agrees(
-        toroid.compile(module, choices=ErraticChoices(seed)), program.function, program.args, exact=True
-    )
+    assert_agrees(toroid.compile(module, choices=ErraticChoices(seed)), program.function, program.args, exact=True)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1020))

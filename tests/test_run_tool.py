@@ -17,9 +17,7 @@ def test_runs_on_its_own_threads_without_torch():
         "import sys; sys.modules['torch'] = sys.modules['sympy'] = None\n"
         "from toroid.tools.run import main; sys.exit(main())"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", script, SOFTMAX, "--size", "n=2000"], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", script, SOFTMAX, "--size", "n=2000"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "result0: f32[2000, 100], matches the interpreter" in done.stdout
     assert "time:" in done.stdout

@@ -35,9 +35,7 @@ def test_output_strides_follow_eager():
         gapped.copy_(x)
         return gapped, image.relu(), x.t() + 1
 
-    check(
-        f, torch.randn(3, 10)[:, ::2], torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
-    )
+    check(f, torch.randn(3, 10)[:, ::2], torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last))
 
 
 @pytest.mark.parametrize("gapped", [False, True])
@@ -173,7 +171,7 @@ def test_a_graph_that_cannot_be_imported_runs_whole_or_is_refused():
         return (x * 1j).abs()
 
     check(f, torch.randn(5), fallback="allow")
-    with pytest.raises(BackendCompilerFailed, match="a graph with .*complex"):
+    with pytest.raises(BackendCompilerFailed, match=r"a graph with .*complex"):
         compiled(f)(torch.randn(5))
 
 
@@ -185,9 +183,7 @@ def test_two_random_draws_differ():
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead", "max-autotune"])
 def test_modes_are_accepted(mode):
     torch._dynamo.reset()
-    assert_agrees(
-        torch.compile(lambda x: x + 1, backend="toroid", mode=mode), lambda x: x + 1, [torch.randn(3)]
-    )
+    assert_agrees(torch.compile(lambda x: x + 1, backend="toroid", mode=mode), lambda x: x + 1, [torch.randn(3)])
 
 
 def test_an_unknown_option_is_named():

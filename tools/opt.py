@@ -58,18 +58,10 @@ class ToroidOpt(xDSLOptMain):
         add("--load", action="append", default=[], metavar="FILE.py", help="register the passes in a file")
         add("--list-passes", action="store_true", help="list the passes and pipelines, and exit")
         add("--print-pipeline", metavar="NAME", help="print a pipeline as a line that -p accepts, and exit")
-        add(
-            "--split-input-file",
-            action="store_true",
-            help=f"treat the parts between '{_SEPARATOR}' lines apart",
-        )
+        add("--split-input-file", action="store_true", help=f"treat the parts between '{_SEPARATOR}' lines apart")
         add("--print-between-passes", action="store_true", help="print the IR between passes")
         add("--time-passes", action="store_true", help="print each pass's time to standard error")
-        add(
-            "--verify-diagnostics",
-            action="store_true",
-            help="succeed if errors match expected-error comments",
-        )
+        add("--verify-diagnostics", action="store_true", help="succeed if errors match expected-error comments")
         add("--print-debuginfo", action="store_true", help="print each op's source location")
         add("--print-op-generic", action="store_true", help="print ops in MLIR's generic form")
         add("--version", action="version", version=f"toroid {version('toroid')}")
@@ -89,15 +81,10 @@ class ToroidOpt(xDSLOptMain):
             raise UsageError(str(error)) from None
         self.pipeline = PassPipeline(tuple(passes), self._between_passes)
 
-    def _between_passes(
-        self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
-    ) -> None:
+    def _between_passes(self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None) -> None:
         if previous is not None:
             if self.args.time_passes:
-                print(
-                    f"{1000 * (time.perf_counter() - self._started):9.2f} ms  {previous.name}",
-                    file=sys.stderr,
-                )
+                print(f"{1000 * (time.perf_counter() - self._started):9.2f} ms  {previous.name}", file=sys.stderr)
             try:
                 verify(module)
             except CompileError as error:
@@ -175,17 +162,9 @@ def _passes_in(path: Path) -> list[type[ModulePass]]:
     except OSError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == spec.origin
-        ]
-        raise UsageError(
-            f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
-        ) from None
-    classes = [
-        each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == spec.name
-    ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
+        raise UsageError(f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from None
+    classes = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == spec.name]
     passes = [each for each in classes if issubclass(each, ModulePass) and hasattr(each, "name")]
     if not passes:
         raise UsageError(f"{path} defines no ModulePass with a name")

@@ -36,8 +36,7 @@ def _size(text: str) -> tuple[str, int]:
 
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="toroid-run",
-        description="Compile Toroid IR, run it, check it against the interpreter and time it.",
+        prog="toroid-run", description="Compile Toroid IR, run it, check it against the interpreter and time it."
     )
     parser.error = refuse  # type: ignore[method-assign]
     add = parser.add_argument
@@ -53,18 +52,13 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _observe(program: driver.Program, arguments: Sequence[Any], written: Sequence[int]) -> dict[str, Any]:
     """The results, and the arguments that the program writes to. The caller's arguments stay as they are."""
-    given = [
-        x.copy(order="K") if at in written and isinstance(x, np.ndarray) else x
-        for at, x in enumerate(arguments)
-    ]
+    given = [x.copy(order="K") if at in written and isinstance(x, np.ndarray) else x for at, x in enumerate(arguments)]
     try:
         results = program(*given)
     except (TypeError, ValueError, RuntimeError, IndexError, OverflowError) as error:
         raise UsageError(str(error)) from None
     named = {f"result{at}": x for at, x in enumerate(results if isinstance(results, tuple) else [results])}
-    return {
-        name: np.asarray(x) for name, x in (named | {f"argument{at}": given[at] for at in written}).items()
-    }
+    return {name: np.asarray(x) for name, x in (named | {f"argument{at}": given[at] for at in written}).items()}
 
 
 def _disagreement(found: Any, expected: Any) -> tuple[int, float]:
@@ -72,11 +66,7 @@ def _disagreement(found: Any, expected: Any) -> tuple[int, float]:
     dtype = NUMPY.describe(expected).dtype
     if dtype not in _TOLERANCE:
         return int((found != expected).sum()), float(np.abs(found * 1.0 - expected * 1.0).max(initial=0))
-    found, expected, tolerance = (
-        found.astype(np.float64),
-        expected.astype(np.float64),
-        _TOLERANCE[DType(dtype)],
-    )
+    found, expected, tolerance = (found.astype(np.float64), expected.astype(np.float64), _TOLERANCE[DType(dtype)])
     finite = np.isfinite(expected) & np.isfinite(found)
     typical = np.abs(expected[finite]).mean() if finite.any() else 0
     close = np.isclose(found, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
@@ -100,9 +90,7 @@ def _run(args: argparse.Namespace, name: str, text: str) -> int:
     try:
         passes = resolve(args.passes)
         arguments = (
-            load_arguments(entry, args.inputs)
-            if args.inputs
-            else random_arguments(entry, dict(args.size), args.seed)
+            load_arguments(entry, args.inputs) if args.inputs else random_arguments(entry, dict(args.size), args.seed)
         )
     except ValueError as error:
         raise UsageError(str(error)) from None
@@ -117,9 +105,7 @@ def _run(args: argparse.Namespace, name: str, text: str) -> int:
         if label in expected:
             wrong, largest = _disagreement(result, expected[label])
             failed |= wrong > 0
-            agreement = (
-                f"DIFFERS from the interpreter in {wrong} elements" if wrong else "matches the interpreter"
-            )
+            agreement = f"DIFFERS from the interpreter in {wrong} elements" if wrong else "matches the interpreter"
             verdict = f", {agreement} (largest difference {largest:.2g})"
         print(f"{label}: {NUMPY.describe(result).dtype}[{joined(result.shape)}]{verdict}")
         if args.save is not None:

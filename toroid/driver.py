@@ -80,9 +80,7 @@ def build(module: ModuleOp, options: Options) -> Program:
     pipeline.run(options.passes(), context, module, lambda each: dump(each.name))
     verify(module)
     # Choices for another machine only shape the tiles: the code must run on this one.
-    executable = (
-        Interpreter(module) if options.target == "interp" else NativeExecutable(module, Target.named("host"))
-    )
+    executable = Interpreter(module) if options.target == "interp" else NativeExecutable(module, Target.named("host"))
     return Program(module, executable)
 
 
@@ -91,9 +89,7 @@ def fall_back(what: str, at: Any, options: Options) -> None:
     if options.fallback == "error":
         raise CompileError(f'{what}, and fallback="error" forbids running it through ATen', at)
     position = position_of(at)
-    remarks.warning(
-        "%s: remark: %s; it runs through ATen", "toroid" if position is None else describe(position), what
-    )
+    remarks.warning("%s: remark: %s; it runs through ATen", "toroid" if position is None else describe(position), what)
 
 
 def _report_externs(module: ModuleOp, options: Options) -> None:
@@ -115,8 +111,6 @@ def _dumper(module: ModuleOp) -> Callable[[str], None]:
 
     def dump(stage: str) -> None:
         name = "".join(c if c.isalnum() else "-" for c in stage)
-        (folder / f"{len(os.listdir(folder)):02}-{name}.mlir").write_text(
-            text.to_text(module), encoding="utf-8"
-        )
+        (folder / f"{len(os.listdir(folder)):02}-{name}.mlir").write_text(text.to_text(module), encoding="utf-8")
 
     return dump

@@ -24,10 +24,7 @@ _MODES: Mapping[str, Mapping[str, bool]] = {
 
 
 def backend(
-    module: GraphModule,
-    example_inputs: Sequence[Any],
-    mode: str = "default",
-    options: Mapping[str, Any] | None = None,
+    module: GraphModule, example_inputs: Sequence[Any], mode: str = "default", options: Mapping[str, Any] | None = None
 ) -> Any:
     if mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")

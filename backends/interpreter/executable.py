@@ -118,18 +118,14 @@ class _Call:
         returned, overwrites = entry.returns.operands, entry.overwrites
         roots = {
             root: self.arguments[root.index] if isinstance(root, BlockArgument) else self._exported(root)
-            for root in (
-                value.owner.operands[0] for value in returned if isinstance(value.owner, graph.AliasBase)
-            )
+            for root in (value.owner.operands[0] for value in returned if isinstance(value.owner, graph.AliasBase))
         }
         unclaimed = {root for root in roots if not isinstance(root, BlockArgument)}
         results = []
         for at, value in enumerate(returned):
             if isinstance(alias := value.owner, graph.AliasBase):
                 offset = alias.offset.data.evaluate(self.sizes)
-                results.append(
-                    arrays.alias(roots[alias.operands[0]], offset, *layout_of(value).evaluate(self.sizes))
-                )
+                results.append(arrays.alias(roots[alias.operands[0]], offset, *layout_of(value).evaluate(self.sizes)))
             elif isinstance(value.type, SizeType):
                 results.append(self.values[value])
             elif value in unclaimed and at not in overwrites:

@@ -21,9 +21,7 @@ def run_graph_op(op: Operation, operands: Sequence[Any], sizes: Sizes) -> Sequen
         check_requirements(op, list(op.requirements()), sizes)
     shape, _ = layout_of(op.results[0]).evaluate(sizes)
     if isinstance(op, graph.ReduceOp):
-        return [
-            part.reshape(shape) for part in op.reduction.reduce(operands[0], op.dims.data, dtype_of(op.input))
-        ]
+        return [part.reshape(shape) for part in op.reduction.reduce(operands[0], op.dims.data, dtype_of(op.input))]
     dtype = dtype_of(op.results[0]).numpy
     if 0 in shape:
         return [np.empty(shape, dtype)]
@@ -65,14 +63,10 @@ def _value(op: Operation, operands: Sequence[Any], shape: tuple[int, ...], sizes
             return source[tuple(start.evaluate(sizes) + step.evaluate(sizes) * i for start, step, i in steps)]
         case graph.PadOp():
             # Every position outside the input reads one extra element at its end.
-            extended = np.full(
-                [size + 1 for size in source.shape], dtype.convert(op.value.value), dtype.numpy
-            )
+            extended = np.full([size + 1 for size in source.shape], dtype.convert(op.value.value), dtype.numpy)
             extended[tuple(map(slice, source.shape))] = source
             shifted = (i - low.evaluate(sizes) for i, low in zip(index, op.low.data, strict=True))
-            return extended[
-                tuple(np.clip(i, -1, size) for i, size in zip(shifted, source.shape, strict=True))
-            ]
+            return extended[tuple(np.clip(i, -1, size) for i, size in zip(shifted, source.shape, strict=True))]
         case graph.WindowOp():
             at = list(index[: source.ndim])
             for dim, step, gap, within in zip(

@@ -90,9 +90,7 @@ class _KernelRun:
         return ()
 
     def _lanes(self, expr: Expr, shape: tuple[int, ...]) -> Any:
-        self.names.update(
-            zip(LANES, reversed(np.indices(padded(shape, len(LANES)), sparse=True)), strict=True)
-        )
+        self.names.update(zip(LANES, reversed(np.indices(padded(shape, len(LANES)), sparse=True)), strict=True))
         value = np.asarray(expr.evaluate(self.names), np.int64)
         return np.broadcast_to(value, padded(shape, len(LANES))).reshape(shape)
 
@@ -106,9 +104,7 @@ class _KernelRun:
         active = self._holds(op.conditions.data, op.shape)
         offsets = self._lanes(op.offset.data, op.shape)[active]
         if offsets.size and not 0 <= offsets.min() <= offsets.max() < memory.size:
-            raise CompileError(
-                f"{op.name}: the address {op.offset.data} leaves a buffer of {memory.size} elements", op
-            )
+            raise CompileError(f"{op.name}: the address {op.offset.data} leaves a buffer of {memory.size} elements", op)
         return active, offsets
 
 

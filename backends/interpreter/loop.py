@@ -37,12 +37,8 @@ class _Domain:
 
 
 def run_nest(nest: loop.NestOp, tensors: Mapping[SSAValue, Any], sizes: Sizes) -> list[Any]:
-    results = [
-        np.zeros(layout_of(result).evaluate(sizes)[0], dtype_of(result).numpy) for result in nest.results
-    ]
-    values = {tensor: tensors[tensor] for tensor in nest.inputs()} | dict(
-        zip(nest.block.args, results, strict=True)
-    )
+    results = [np.zeros(layout_of(result).evaluate(sizes)[0], dtype_of(result).numpy) for result in nest.results]
+    values = {tensor: tensors[tensor] for tensor in nest.inputs()} | dict(zip(nest.block.args, results, strict=True))
     domain = _Domain(sizes).inside(nest)
     if 0 not in domain.shape:
         _NestRun(values).block(nest.block, domain)
@@ -77,19 +73,14 @@ class _NestRun:
                 return [np.asarray(op.index.data.evaluate(domain.names), np.int64)]
             case loop.LoadOp():
                 index = self._index(op, domain)
-                return [
-                    np.asarray(operands[0][index]) if operands[0].size else np.zeros((), operands[0].dtype)
-                ]
+                return [np.asarray(operands[0][index]) if operands[0].size else np.zeros((), operands[0].dtype)]
             case loop.StoreOp():
                 value, *places = np.broadcast_arrays(operands[0], *self._index(op, domain))
                 operands[1][tuple(places)] = value if places else value.reshape(-1)[0]
             case loop.LocalOp():
                 self.owners[op.result] = tuple(np.indices(domain.shape, sparse=True))
                 return [
-                    np.zeros(
-                        domain.shape + layout_of(op.result).evaluate(domain.names)[0],
-                        dtype_of(op.result).numpy,
-                    )
+                    np.zeros(domain.shape + layout_of(op.result).evaluate(domain.names)[0], dtype_of(op.result).numpy)
                 ]
             case loop.CheckDivisorOp():
                 if np.any(domain.active & (operands[0] == 0)):
@@ -103,9 +94,7 @@ class _NestRun:
                 return [np.where(holds, a, b) for a, b in zip(then, otherwise, strict=True)]
             case loop.ScanOp():
                 return [
-                    REDUCTIONS[op.kind.data].scan(
-                        np.broadcast_to(operands[0], domain.shape), 0, dtype_of(op.result)
-                    )
+                    REDUCTIONS[op.kind.data].scan(np.broadcast_to(operands[0], domain.shape), 0, dtype_of(op.result))
                 ]
             case loop.ForOp():
                 return self._loop(op, domain)
@@ -125,11 +114,7 @@ class _NestRun:
     def _loop(self, op: loop.ForOp, domain: _Domain) -> list[Any]:
         inside, dims = domain.inside(op), tuple(range(len(op.axes.data)))
         dtypes = [dtype_of(value) for value in yielded(op.block)]
-        values = (
-            [np.zeros((), dtype.numpy) for dtype in dtypes]
-            if 0 in inside.shape
-            else self.block(op.block, inside)
-        )
+        values = [np.zeros((), dtype.numpy) for dtype in dtypes] if 0 in inside.shape else self.block(op.block, inside)
         return [
             part.reshape(domain.shape)
             for reduction, value, dtype in zip(op.reductions, values, dtypes, strict=True)
@@ -142,10 +127,6 @@ class _NestRun:
             return np.zeros((), dtype.numpy)
         along = np.empty((inside.shape[0],) + (1,) * len(domain.shape), bool)
         wide = np.float64 if dtype.is_float else dtype.numpy
-        factors = [
-            np.broadcast_arrays(self.block(r.block, inside)[0], along)[0].astype(wide) for r in op.regions
-        ]
+        factors = [np.broadcast_arrays(self.block(r.block, inside)[0], along)[0].astype(wide) for r in op.regions]
         with np.errstate(all="ignore"):
-            return np.asarray(np.einsum("k...,k...->...", *factors, optimize=dtype.is_float)).astype(
-                dtype.numpy
-            )
+            return np.asarray(np.einsum("k...,k...->...", *factors, optimize=dtype.is_float)).astype(dtype.numpy)

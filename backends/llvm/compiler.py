@@ -23,9 +23,7 @@ def _initialise() -> None:
 def _machine(target: Target) -> Any:
     _initialise()
     family = binding.Target.from_triple(target.triple)
-    return family.create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
-    )
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small")
 
 
 def _optimised(text: str, machine: Any) -> Any:
@@ -34,9 +32,7 @@ def _optimised(text: str, machine: Any) -> Any:
     module.verify()
     # The passes have vectorised and unrolled what is worth it.
     options = binding.create_pipeline_tuning_options(speed_level=1)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = (
-        options.loop_interleaving
-    ) = False
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
     return module

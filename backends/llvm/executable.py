@@ -56,9 +56,7 @@ class _Sized:
 class NativeExecutable:
     def __init__(self, module: ModuleOp, target: Target) -> None:
         program = HostProgram(module)
-        self._library = compiler.load(
-            compiler.to_object(print_module(program, target), target), [ENTRY_SYMBOL]
-        )
+        self._library = compiler.load(compiler.to_object(print_module(program, target), target), [ENTRY_SYMBOL])
         self._main = _Main(self._library[ENTRY_SYMBOL])
         self._launches = program.launches
         self._size_names = program.entry.sizes
@@ -68,9 +66,7 @@ class NativeExecutable:
         self._literals = [(layout.slots[op.result], literal_array(op)) for op in layout.ops(host.LiteralOp)]
         self._frame_words = len(program.framed)
         overwrites = program.entry.overwrites
-        self._results = [
-            layout.slots[v] for at, v in enumerate(program.entry.returns.operands) if at not in overwrites
-        ]
+        self._results = [layout.slots[v] for at, v in enumerate(program.entry.returns.operands) if at not in overwrites]
 
     def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> list[Any]:
         numbers = tuple([sizes[name] for name in self._size_names])
@@ -80,14 +76,7 @@ class NativeExecutable:
             slots[slot] = arrays.from_numpy(literal)
         function, threads = parallel_for()
         memory = arena.borrow(sized.arena_bytes + threads * sized.scratch_bytes)
-        frame = [
-            function,
-            threads,
-            memory.address + sized.arena_bytes,
-            sized.scratch_bytes,
-            memory.address,
-            *numbers,
-        ]
+        frame = [function, threads, memory.address + sized.arena_bytes, sized.scratch_bytes, memory.address, *numbers]
         length = len(frame) + self._frame_words
         try:
             for number, stage in enumerate(sized.stages):
@@ -99,9 +88,7 @@ class NativeExecutable:
                         raise self._failure(status)
                 if stage.extern is not None:
                     call, operands, results = stage.extern
-                    for slot, result in zip(
-                        results, call(arrays, [slots[at] for at in operands], sizes), strict=True
-                    ):
+                    for slot, result in zip(results, call(arrays, [slots[at] for at in operands], sizes), strict=True):
                         slots[slot] = result
                 for slot in stage.frees:
                     slots[slot] = None
@@ -141,17 +128,12 @@ class _SlotLayout:
             check_requirements(op, op.conditions.data, sizes)
         stages, addressed = [], set[SSAValue]()
         for stage in self.program.stages:
-            touched = dict.fromkeys(
-                x for op in stage.native for x in op.operands if x in slots and x not in addressed
-            )
+            touched = dict.fromkeys(x for op in stage.native for x in op.operands if x in slots and x not in addressed)
             addressed.update(touched)
             op = stage.extern
             stages.append(
                 _Stage(
-                    [
-                        (slots[x], layout_of(x).dtype, *layout_of(x).evaluate(sizes))
-                        for x in stage.allocations
-                    ],
+                    [(slots[x], layout_of(x).dtype, *layout_of(x).evaluate(sizes)) for x in stage.allocations],
                     numbered(touched),
                     bool(stage.native),
                     None if op is None else (self.externs[op], numbered(op.operands), numbered(op.results)),

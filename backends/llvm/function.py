@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 Typed = tuple[str, str]
 """An LLVM type, and a value of it."""
 
+_UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 10000}'
+
 
 class Function:
     def __init__(self, declarations: dict[str, str]) -> None:
@@ -76,7 +78,7 @@ class Function:
         unlikely: bool = False,
     ) -> list[str]:
         labels, join = [self.fresh("then"), self.fresh("else")], self.fresh("join")
-        weights = ', !prof !{!"branch_weights", i32 1, i32 10000}' * unlikely
+        weights = _UNLIKELY * unlikely
         self.do(f"br i1 {condition}, label %{labels[0]}, label %{labels[1]}{weights}")
         incoming = []
         for label, body in zip(labels, (then, otherwise), strict=True):
@@ -89,9 +91,7 @@ class Function:
 
     def return_if(self, condition: str, status: str) -> None:
         failed, fine = self.fresh("failed"), self.fresh("fine")
-        self.do(
-            f'br i1 {condition}, label %{failed}, label %{fine}, !prof !{{!"branch_weights", i32 1, i32 10000}}'
-        )
+        self.do(f"br i1 {condition}, label %{failed}, label %{fine}{_UNLIKELY}")
         self.start(failed)
         self.do(f"ret i64 {status}")
         self.start(fine)

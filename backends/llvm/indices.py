@@ -59,9 +59,7 @@ class Row:
         """The terms that are the same in every lane, and the others."""
         expr = expr.substitute(self._fixed)
         terms = [Expr.from_terms([term]) for term in expr.terms]
-        varying = sum(
-            (term for term in terms if LANES[0] in term.names or self.is_indirect(term)), Expr.of(0)
-        )
+        varying = sum((term for term in terms if LANES[0] in term.names or self.is_indirect(term)), Expr.of(0))
         return expr - varying, varying
 
     def scalar(self, expr: Expr) -> str:
@@ -84,10 +82,7 @@ class Row:
 
     def _holds(self, condition: Expr, lanes: Sequence[int] | None) -> Term:
         uniform, varying = self.parts(condition)
-        if (
-            varying.names == {LANES[0]}
-            and max(map(abs, pattern := self._pattern(varying, lanes))) < _NARROW_LIMIT
-        ):
+        if varying.names == {LANES[0]} and max(map(abs, pattern := self._pattern(varying, lanes))) < _NARROW_LIMIT:
             # Comparing in 32 bits takes half the registers.
             threshold = self.value(-uniform).apply("max", -_NARROW_LIMIT).apply("min", _NARROW_LIMIT)
             return threshold.cast(DType.I32) <= self.vectors.numbers(pattern, DType.I32)
@@ -119,7 +114,5 @@ class Row:
         # Only an empty loop has a zero divisor, but its bounds are still computed.
         left, right = self.vectors.splat(left, width), self.vectors.splat(right.apply("max", 1), width)
         sign = left >> 63
-        quotient = (
-            self.vectors.emit(f"udiv {operand(left ^ sign)}, {text_of(right)}", DType.I64, width) ^ sign
-        )
+        quotient = self.vectors.emit(f"udiv {operand(left ^ sign)}, {text_of(right)}", DType.I64, width) ^ sign
         return quotient if atom.kind == "floordiv" else left - quotient * right

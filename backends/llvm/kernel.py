@@ -69,25 +69,16 @@ def print_kernel(op: kernel.FuncOp, shared: Collection[int], declarations: dict[
     ]
     pointers, numbers = words[: len(op.block.args)], words[len(op.block.args) :]
     row = Row(
-        vectors,
-        {size: Tile((), [vectors.term(word, DType.I64)]) for size, word in zip(sizes, numbers, strict=True)},
+        vectors, {size: Tile((), [vectors.term(word, DType.I64)]) for size, word in zip(sizes, numbers, strict=True)}
     )
     pointers += [
-        entry.value(f"getelementptr i8, ptr %scratch, i64 {row.scalar(offset)}")
-        for offset in offsets.values()
+        entry.value(f"getelementptr i8, ptr %scratch, i64 {row.scalar(offset)}") for offset in offsets.values()
     ]
-    passed = [
-        *(f"ptr {word}" for word in pointers),
-        *(f"i64 {word}" for word in numbers),
-        "i64 %first",
-        "i64 %last",
-    ]
+    passed = [*(f"ptr {word}" for word in pointers), *(f"i64 {word}" for word in numbers), "i64 %first", "i64 %last"]
     entry.do(f"ret i64 {entry.value(f'call i64 {symbol}.body({_listed(passed)})')}")
     return "\n\n".join(
         [
-            body.function.text(
-                f"internal i64 {symbol}.body({_listed([*parameters, 'i64 %first', 'i64 %last'])}) #0"
-            ),
+            body.function.text(f"internal i64 {symbol}.body({_listed([*parameters, 'i64 %first', 'i64 %last'])}) #0"),
             entry.text(f"internal i64 {symbol}(ptr %arguments, i64 %first, i64 %last, ptr %scratch) #0"),
         ]
     )
@@ -154,9 +145,7 @@ class _KernelPrinter:
         match op:
             case elem.ApplyOp():
                 rows = zip(*(tile.rows for tile in operands), strict=True)
-                return [
-                    Tile(shape, [vectors.apply(op.FUNCTION.name, row, dtype_of(op.result)) for row in rows])
-                ]
+                return [Tile(shape, [vectors.apply(op.FUNCTION.name, row, dtype_of(op.result)) for row in rows])]
             case elem.ConstantOp():
                 number = vectors.number(op.value, dtype_of(op.result), row_width(shape))
                 return [Tile(shape, [number for _ in row_positions(shape)])]
@@ -167,15 +156,9 @@ class _KernelPrinter:
             case kernel.BroadcastOp():
                 return [tiles.broadcast(vectors, operands[0], shape)]
             case kernel.ValueOp():
-                return [
-                    Tile(
-                        shape, [vectors.splat(row.value(op.index.data), row.width) for row in self._rows(op)]
-                    )
-                ]
+                return [Tile(shape, [vectors.splat(row.value(op.index.data), row.width) for row in self._rows(op)])]
             case kernel.MaskOp():
-                masks = [
-                    row.mask(op.conditions.data) or vectors.number(True, DType.BOOL) for row in self._rows(op)
-                ]
+                masks = [row.mask(op.conditions.data) or vectors.number(True, DType.BOOL) for row in self._rows(op)]
                 return [Tile(shape, [vectors.splat(mask, row_width(shape)) for mask in masks])]
             case kernel.ForOp():
                 return self._loop(op, operands)
@@ -189,9 +172,7 @@ class _KernelPrinter:
             case kernel.ReduceOp():
                 return [tiles.reduced(vectors, operands[0], REDUCTIONS[op.kind.data], op.lane.data, shape)]
             case kernel.ScanOp():
-                return tiles.scanned(
-                    vectors, operands[0], operands[1], REDUCTIONS[op.kind.data], op.lane.data
-                )
+                return tiles.scanned(vectors, operands[0], operands[1], REDUCTIONS[op.kind.data], op.lane.data)
             case kernel.DotOp():
                 return [tiles.dot(vectors, *operands)]
         return ()
@@ -203,10 +184,7 @@ class _KernelPrinter:
     def _regrouped(self, registers: Sequence[str], values: Sequence[SSAValue]) -> list[Tile]:
         texts = iter(registers)
         return [
-            Tile(
-                t.shape,
-                [self.vectors.term(next(texts), t.dtype, row_width(t.shape)) for _ in row_positions(t.shape)],
-            )
+            Tile(t.shape, [self.vectors.term(next(texts), t.dtype, row_width(t.shape)) for _ in row_positions(t.shape)])
             for t in map(tile_of, values)
         ]
 
@@ -230,9 +208,7 @@ class _KernelPrinter:
         ]
         then, otherwise = op.then.block, op.otherwise.block
         condition = "true" if holds is None else text_of(holds)
-        registers = self.function.branch(
-            condition, types, lambda: self.block(then), lambda: self.block(otherwise)
-        )
+        registers = self.function.branch(condition, types, lambda: self.block(then), lambda: self.block(otherwise))
         return self._regrouped(registers, op.results)
 
     def _bind_index(self, op: kernel.BindIndexOp, tile: Tile) -> None:

@@ -55,9 +55,7 @@ class Memory:
     def load(self) -> Tile:
         if (columns := self._by_columns()) is not None:
             return transposed(self.vectors, columns.load())
-        return Tile(
-            self.shape, [self.vectors.from_bits(self._load_row(row), self.dtype) for row in self._rows()]
-        )
+        return Tile(self.shape, [self.vectors.from_bits(self._load_row(row), self.dtype) for row in self._rows()])
 
     def store(self, tile: Tile) -> None:
         if (columns := self._by_columns()) is not None:
@@ -77,16 +75,12 @@ class Memory:
         if self.offset.stride(LANES[1]) != 1 or self.offset.stride(LANES[0]) in (0, 1):
             return None
         if any(
-            name in self.names and self.names[name].shape
-            for e in (self.offset, *self.conditions)
-            for name in e.names
+            name in self.names and self.names[name].shape for e in (self.offset, *self.conditions) for name in e.names
         ):
             return None
         swap = {LANES[0]: Expr.of(LANES[1]), LANES[1]: Expr.of(LANES[0])}
         return replace(
-            self,
-            offset=self.offset.substitute(swap),
-            conditions=[c.substitute(swap) for c in self.conditions],
+            self, offset=self.offset.substitute(swap), conditions=[c.substitute(swap) for c in self.conditions]
         )
 
     @property
@@ -101,9 +95,7 @@ class Memory:
     def _first(self, row: Row, shift: int = 0) -> str:
         """A pointer to the part of the address that all lanes share."""
         offset = row.scalar(row.parts(self.offset)[0] + shift)
-        return self.vectors.function.value(
-            f"getelementptr {element_type(self._stored)}, ptr {self.base}, i64 {offset}"
-        )
+        return self.vectors.function.value(f"getelementptr {element_type(self._stored)}, ptr {self.base}, i64 {offset}")
 
     def _pointers(self, row: Row) -> tuple[str, str]:
         offsets = self.vectors.splat(row.value(row.parts(self.offset)[1]), row.width)
@@ -111,9 +103,7 @@ class Memory:
         return f"<{row.width} x ptr> align {self.dtype.size}", self.vectors.function.value(address)
 
     def _full(self, mask: Term | None, width: int) -> Term:
-        return (
-            self.vectors.number(True, DType.BOOL, width) if mask is None else self.vectors.splat(mask, width)
-        )
+        return self.vectors.number(True, DType.BOOL, width) if mask is None else self.vectors.splat(mask, width)
 
     def _block(self, row: Row) -> _Block | None:
         """One stretch of memory that holds all the lanes of a row."""
@@ -151,15 +141,11 @@ class Memory:
 
     def _read(self, pointer: str, width: int, mask: Term | None) -> Term:
         if mask is not None and width > 1:
-            return self._masked_read(
-                "load", "p0", (f"ptr align {self.dtype.size}", pointer), self._full(mask, width)
-            )
+            return self._masked_read("load", "p0", (f"ptr align {self.dtype.size}", pointer), self._full(mask, width))
         if mask is not None:
             pointer = self.vectors.function.value(f"select {operand(mask)}, ptr {pointer}, ptr @zeros")
         vector = vector_of(element_type(self._stored), width)
-        return self.vectors.emit(
-            f"load {vector}, ptr {pointer}, align {self.dtype.size}", self._stored, width
-        )
+        return self.vectors.emit(f"load {vector}, ptr {pointer}, align {self.dtype.size}", self._stored, width)
 
     def _masked_read(self, how: str, pointer_suffix: str, pointer: tuple[str, str], mask: Term) -> Term:
         zero = self.vectors.number(0, self._stored, width_of(mask))
@@ -191,6 +177,4 @@ class Memory:
             function.branch(text_of(mask), (), write, tuple)
         else:
             name = f"@llvm.masked.store.{mangled(self._stored, width_of(value))}.p0"
-            function.call(
-                "void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)]
-            )
+            function.call("void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)])

@@ -55,18 +55,12 @@ class HostProgram:
         self.stages = [Stage()]
         block = self.entry.block
         for op in block.ops:
-            if op.dialect_name() not in ("host", "func") or any(
-                isinstance(t, TensorType) for t in op.operand_types
-            ):
-                raise CompileError(
-                    f"{op.name} must be lowered before code is generated: run the cpu pipeline", op
-                )
+            if op.dialect_name() not in ("host", "func") or any(isinstance(t, TensorType) for t in op.operand_types):
+                raise CompileError(f"{op.name} must be lowered before code is generated: run the cpu pipeline", op)
             self._add_to_stage(op)
         self.launches = [op for op in block.ops if isinstance(op, host.LaunchOp)]
         touched = (operand for stage in self.stages for op in stage.native for operand in op.operands)
-        self.framed = [
-            buffer for buffer in dict.fromkeys(touched) if not isinstance(buffer.owner, host.PlaceOp)
-        ]
+        self.framed = [buffer for buffer in dict.fromkeys(touched) if not isinstance(buffer.owner, host.PlaceOp)]
         """The buffers whose addresses are in the frame."""
 
     def _add_to_stage(self, op: Operation) -> None:
@@ -88,14 +82,10 @@ def print_module(program: HostProgram, target: Target) -> str:
     shared: dict[str, set[int]] = defaultdict(set)
     for launch in program.launches:
         buffers = list(launch.operands)
-        shared[launch.callee.data].update(
-            at for at, buffer in enumerate(buffers) if buffers.count(buffer) > 1
-        )
-    functions = [
-        print_kernel(program.kernels[name], arguments, declarations) for name, arguments in shared.items()
-    ]
+        shared[launch.callee.data].update(at for at, buffer in enumerate(buffers) if buffers.count(buffer) > 1)
+    functions = [print_kernel(program.kernels[name], arguments, declarations) for name, arguments in shared.items()]
     main = _HostPrinter(program, Function(declarations)).text()
-    width = 8 * target.vector_bytes
+    widths = " ".join(f'"{kind}-vector-width"="{8 * target.vector_bytes}"' for kind in ("prefer", "min-legal"))
     return "\n\n".join(
         [
             f'target triple = "{target.triple}"\n{ZEROS}',
@@ -103,7 +93,7 @@ def print_module(program: HostProgram, target: Target) -> str:
             main,
             resources.files(__package__).joinpath("launch.ll").read_text(),
             "\n".join(declarations.values()),
-            f'attributes #0 = {{ nounwind noinline "prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}\n',
+            f"attributes #0 = {{ nounwind noinline {widths} }}\n",
         ]
     )
 
@@ -115,12 +105,8 @@ class _HostPrinter:
         words = max((len(f.block.args) + len(f.sizes()) for f in program.kernels.values()), default=0)
         self.arguments = function.value(f"alloca [{words} x i64]")
         self.arena = self._word("ptr", FRAME_HEADER.index("arena"))
-        sizes = {
-            name: self._word("i64", len(FRAME_HEADER) + at) for at, name in enumerate(program.entry.sizes)
-        }
-        self.row = Row(
-            vectors, {name: Tile((), [vectors.term(text, DType.I64)]) for name, text in sizes.items()}
-        )
+        sizes = {name: self._word("i64", len(FRAME_HEADER) + at) for at, name in enumerate(program.entry.sizes)}
+        self.row = Row(vectors, {name: Tile((), [vectors.term(text, DType.I64)]) for name, text in sizes.items()})
         self.slots = {buffer: len(FRAME_HEADER) + len(sizes) + at for at, buffer in enumerate(program.framed)}
         self.sizes = {name: function_op.sizes() for name, function_op in program.kernels.items()}
         self.numbers = {launch: at for at, launch in enumerate(program.launches)}
@@ -147,9 +133,7 @@ class _HostPrinter:
 
     def _address(self, buffer: SSAValue) -> str:
         if isinstance(place := buffer.owner, host.PlaceOp):
-            return self.function.value(
-                f"getelementptr i8, ptr {self.arena}, i64 {self.row.scalar(place.at.data)}"
-            )
+            return self.function.value(f"getelementptr i8, ptr {self.arena}, i64 {self.row.scalar(place.at.data)}")
         return self._word("ptr", self.slots[buffer])
 
     def _launch(self, op: host.LaunchOp) -> None:
@@ -157,13 +141,10 @@ class _HostPrinter:
         words = [f"ptr {self._address(buffer)}" for buffer in op.operands]
         words += [f"i64 {self.row.scalar(Expr.of(name))}" for name in self.sizes[op.callee.data]]
         for at, word in enumerate(words):
-            function.do(
-                f"store {word}, ptr {function.value(f'getelementptr i64, ptr {self.arguments}, i64 {at}')}"
-            )
+            function.do(f"store {word}, ptr {function.value(f'getelementptr i64, ptr {self.arguments}, i64 {at}')}")
         programs, threads = self.row.scalar(count(callee.grid.data)), self.row.scalar(callee.threads.data)
-        status = function.value(
-            f"call i64 @launch(ptr %frame, ptr {symbol_of(op.callee.data)}, ptr {self.arguments}, i64 {programs}, i64 {threads})"
-        )
+        passed = f"ptr %frame, ptr {symbol_of(op.callee.data)}, ptr {self.arguments}, i64 {programs}, i64 {threads}"
+        status = function.value(f"call i64 @launch({passed})")
         if kernel.can_fail(callee):
             code = function.value(f"add i64 {status}, {STATUS_COUNT * self.numbers[op]}")
             function.return_if(function.value(f"icmp ne i64 {status}, 0"), code)
@@ -178,17 +159,14 @@ class _HostPrinter:
             if not dims:
                 ends = [function.value(f"getelementptr i8, ptr {base}, i64 {offset}") for base in bases]
                 function.call(
-                    "void",
-                    "@llvm.memmove.p0.p0.i64",
-                    [("ptr", ends[0]), ("ptr", ends[1]), ("i64", run), ("i1", "0")],
+                    "void", "@llvm.memmove.p0.p0.i64", [("ptr", ends[0]), ("ptr", ends[1]), ("i64", run), ("i1", "0")]
                 )
                 return ()
             step = self.row.scalar(dims[0][1] * layout.dtype.size)
 
             def body(counter: str, _: list[str]) -> Sequence[str]:
                 return copy(
-                    dims[1:],
-                    function.value(f"add i64 {offset}, {function.value(f'mul i64 {counter}, {step}')}"),
+                    dims[1:], function.value(f"add i64 {offset}, {function.value(f'mul i64 {counter}, {step}')}")
                 )
 
             return function.loop("0", self.row.scalar(dims[0][0]), (), body)

@@ -47,9 +47,7 @@ def reduced(vectors: Vectors, tile: Tile, reduction: Reduction, lane: int, shape
     if lane == 0:
         return Tile(shape, [fold(row) for row in tile.rows])
     length = padded(tile.shape, len(LANES))[-1 - lane]
-    return Tile(
-        shape, [functools.reduce(combine, _line(tile, at, lane, length)) for at in row_positions(shape)]
-    )
+    return Tile(shape, [functools.reduce(combine, _line(tile, at, lane, length)) for at in row_positions(shape)])
 
 
 def scanned(vectors: Vectors, tile: Tile, carry: Tile, reduction: Reduction, lane: int) -> tuple[Tile, Tile]:
@@ -62,9 +60,7 @@ def scanned(vectors: Vectors, tile: Tile, carry: Tile, reduction: Reduction, lan
             for at in row_positions(tile.shape)
         ]
         result, length = Tile(tile.shape, rows), padded(tile.shape, len(LANES))[-1 - lane]
-        return result, Tile(
-            carry.shape, [_line(result, at, lane, length)[-1] for at in row_positions(carry.shape)]
-        )
+        return result, Tile(carry.shape, [_line(result, at, lane, length)[-1] for at in row_positions(carry.shape)])
     rows, carries, width = [], [], row_width(tile.shape)
     for row, before in zip(tile.rows, carry.rows, strict=True):
         for distance in (1 << power for power in range((width - 1).bit_length())):

@@ -86,9 +86,7 @@ class Vectors:
         if len(values) == 1:
             return self.number(values[0], dtype)
         element = element_type(dtype)
-        return self.term(
-            f"<{', '.join(f'{element} {_literal(v, dtype)}' for v in values)}>", dtype, len(values)
-        )
+        return self.term(f"<{', '.join(f'{element} {_literal(v, dtype)}' for v in values)}>", dtype, len(values))
 
     def constant(self, value: Number, like: Term) -> Term:
         return self.number(value, like.dtype, width_of(like))
@@ -99,9 +97,7 @@ class Vectors:
         vector = vector_of(element_type(term.dtype), width)
         first = self.function.value(f"insertelement {vector} poison, {operand(term)}, i64 0")
         return self.emit(
-            f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer",
-            term.dtype,
-            width,
+            f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer", term.dtype, width
         )
 
     def shuffle(self, left: Term, right: Term | None, lanes: Sequence[int]) -> Term:
@@ -110,9 +106,7 @@ class Vectors:
             source = left if right is None or lanes[0] < width_of(left) else right
             if width_of(source) == 1:
                 return source
-            return self.emit(
-                f"extractelement {operand(source)}, i64 {lanes[0] % width_of(left)}", left.dtype, 1
-            )
+            return self.emit(f"extractelement {operand(source)}, i64 {lanes[0] % width_of(left)}", left.dtype, 1)
         second = f"{type_of(left)} poison" if right is None else operand(right)
         order = operand(self.numbers(lanes, DType.I32))
         return self.emit(f"shufflevector {operand(left)}, {second}, {order}", left.dtype, len(lanes))
@@ -120,9 +114,7 @@ class Vectors:
     def any(self, mask: Term) -> str:
         if width_of(mask) == 1:
             return text_of(mask)
-        return self.function.call(
-            "i1", f"@llvm.vector.reduce.or.{mangled(DType.BOOL, width_of(mask))}", [typed(mask)]
-        )
+        return self.function.call("i1", f"@llvm.vector.reduce.or.{mangled(DType.BOOL, width_of(mask))}", [typed(mask)])
 
     def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
         width = max(map(width_of, operands))
@@ -140,25 +132,44 @@ class Vectors:
     def _spelled(self, function: functions.Function, operands: Sequence[Term]) -> Term:
         x = operands[-1]
         spelling = function.llvm_spelling(x.dtype)
-        if spelling is None or function.expansion_limit is not None:
+        if spelling is None:
             assert function.expansion is not None, function.name
-            result = function.expansion(*operands)
-            if spelling is None or function.expansion_limit is None:
-                return result
-            far = abs(x) > function.expansion_limit
-            (text,) = self.function.branch(
-                self.any(far),
-                [type_of(x)],
-                lambda: [text_of(far.select(self._instruction(spelling, operands, x.dtype), result))],
-                lambda: [text_of(result)],
-                unlikely=True,
-            )
-            return self.term(text, x.dtype, width_of(x))
+            return function.expansion(*operands)
+        if function.calls_library and x.dtype.is_float:
+            return self._through_library(function, spelling, operands)
         if function.divides and not x.dtype.is_float:
             return self._divide(spelling, *operands)
         if function.name in ("shl", "shr"):
             return self._shift(spelling, *operands)
         return self._instruction(spelling, operands, function.result_dtype([x.dtype]))
+
+    def _through_library(self, function: functions.Function, spelling: str, operands: Sequence[Term]) -> Term:
+        x = operands[-1]
+        if function.expansion is None or function.expansion_fails is None:
+            return self._lane_by_lane(spelling, operands)
+        quick, fails = function.expansion(*operands), function.expansion_fails(*operands)
+        (text,) = self.function.branch(
+            self.any(fails),
+            [type_of(x)],
+            lambda: [text_of(fails.select(self._lane_by_lane(spelling, operands), quick))],
+            lambda: [text_of(quick)],
+            unlikely=True,
+        )
+        return self.term(text, x.dtype, width_of(x))
+
+    def _lane_by_lane(self, spelling: str, operands: Sequence[Term]) -> Term:
+        """A loop, because LLVM would write out every call and take seconds to allocate their registers."""
+        x = operands[-1]
+        if width_of(x) == 1:
+            return self._instruction(spelling, operands, x.dtype)
+
+        def body(lane: str, state: list[str]) -> list[str]:
+            scalars = [self.emit(f"extractelement {operand(each)}, i64 {lane}", x.dtype, 1) for each in operands]
+            result = operand(self._instruction(spelling, scalars, x.dtype))
+            return [self.function.value(f"insertelement {type_of(x)} {state[0]}, {result}, i64 {lane}")]
+
+        (text,) = self.function.loop("0", str(width_of(x)), [typed(x)], body)
+        return self.term(text, x.dtype, width_of(x))
 
     def _instruction(self, spelling: str, operands: Sequence[Term], dtype: DType) -> Term:
         x = operands[-1]
@@ -168,9 +179,7 @@ class Vectors:
                 self.function.call(type_of(x), name, [typed(each) for each in operands]), dtype, width_of(x)
             )
         listed = ", ".join(map(operand if spelling == "select" else text_of, operands))
-        return self.emit(
-            f"{spelling} {'' if spelling == 'select' else type_of(x) + ' '}{listed}", dtype, width_of(x)
-        )
+        return self.emit(f"{spelling} {'' if spelling == 'select' else type_of(x) + ' '}{listed}", dtype, width_of(x))
 
     def _divide(self, spelling: str, a: Term, b: Term) -> Term:
         """The hardware traps on a zero divisor, and on the most negative number over -1."""
@@ -188,9 +197,7 @@ class Vectors:
 
     def convert(self, how: str, term: Term, dtype: DType) -> Term:
         return self.emit(
-            f"{how} {operand(term)} to {vector_of(element_type(dtype), width_of(term))}",
-            dtype,
-            width_of(term),
+            f"{how} {operand(term)} to {vector_of(element_type(dtype), width_of(term))}", dtype, width_of(term)
         )
 
     def _cast(self, x: Term, dtype: DType) -> Term:
@@ -244,9 +251,7 @@ class Vectors:
             return Term(self, (bits.cast(DType.U32) << 16).bitcast(DType.F32).value, dtype)
         if dtype is DType.F16:
             half = self.function.value(f"bitcast {operand(bits)} to {vector_of('half', width)}")
-            return self.emit(
-                f"fpext {vector_of('half', width)} {half} to {vector_of('float', width)}", dtype, width
-            )
+            return self.emit(f"fpext {vector_of('half', width)} {half} to {vector_of('float', width)}", dtype, width)
         return bits.cast(dtype)
 
 

@@ -61,11 +61,7 @@ def same_strides(shape: Dims, left: Dims | None, right: Dims) -> bool:
     """Whether strides agree wherever it matters."""
     if left is None:
         return False
-    return (
-        left == right
-        or 0 in shape
-        or all(a == b or n == 1 for n, a, b in zip(shape, left, right, strict=True))
-    )
+    return left == right or 0 in shape or all(a == b or n == 1 for n, a, b in zip(shape, left, right, strict=True))
 
 
 class NumpyArrays(Arrays):
@@ -79,21 +75,13 @@ class NumpyArrays(Arrays):
     def describe(self, array: Any) -> Description:
         native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
         size = max(array.itemsize, 1)
-        usable = (
-            array.dtype.isnative
-            and array.flags.aligned
-            and all(s >= 0 and s % size == 0 for s in array.strides)
-        )
+        usable = array.dtype.isnative and array.flags.aligned and all(s >= 0 and s % size == 0 for s in array.strides)
         strides = tuple(stride // size for stride in array.strides) if usable else None
         return Description(self._dtypes.get(native, str(native)), array.shape, strides)
 
     def empty(self, dtype: DType, shape: Dims, strides: Dims) -> Any:
-        span = (
-            0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-        )
-        return np.ndarray(
-            shape, dtype.numpy, np.empty(span, dtype.numpy), strides=[s * dtype.size for s in strides]
-        )
+        span = 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+        return np.ndarray(shape, dtype.numpy, np.empty(span, dtype.numpy), strides=[s * dtype.size for s in strides])
 
     def copy(self, source: Any, destination: Any) -> None:
         np.copyto(destination, source)
@@ -130,9 +118,7 @@ class TorchArrays(Arrays):
         device = "cpu" if array.is_cpu else str(array.device)
         if type(array).__torch_dispatch__ is not self.torch.Tensor.__torch_dispatch__:
             device = f"the subclass {type(array).__name__}"  # which may have no memory at all
-        return Description(
-            self.dtypes.get(array.dtype) or str(array.dtype), tuple(array.shape), strides, device
-        )
+        return Description(self.dtypes.get(array.dtype) or str(array.dtype), tuple(array.shape), strides, device)
 
     def empty(self, dtype: DType, shape: Dims, strides: Dims) -> Any:
         return self.torch.empty_strided(shape, strides, dtype=self.torch_dtypes[dtype], device=self._cpu)

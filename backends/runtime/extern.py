@@ -21,9 +21,7 @@ class ExternCall:
         try:
             self.tensors = torch_arrays()
         except ImportError:
-            raise CompileError(
-                f"calling {self.name} needs PyTorch: pip install 'toroid[torch]'", op
-            ) from None
+            raise CompileError(f"calling {self.name} needs PyTorch: pip install 'toroid[torch]'", op) from None
         namespace, name, overload = self.template.operator
         try:
             self.operator = getattr(getattr(getattr(self.tensors.torch.ops, namespace), name), overload)
@@ -46,9 +44,7 @@ class ExternCall:
             leaves[at] for at in kept if at < len(leaves) and isinstance(leaves[at], tensors.array_type)
         ]
         if len(results) != len(self.layouts):
-            raise RuntimeError(
-                f"{self.name} gave {len(results)} tensors, but the program expects {len(self.layouts)}"
-            )
+            raise RuntimeError(f"{self.name} gave {len(results)} tensors, but the program expects {len(self.layouts)}")
         storages = {operand.untyped_storage().data_ptr() for operand in operands}
         for at, (result, layout) in enumerate(zip(results, self.layouts, strict=True)):
             found, (shape, strides) = tensors.describe(result), layout.evaluate(sizes)

@@ -33,9 +33,7 @@ class Bound(NamedTuple):
 class Signature:
     def __init__(self, entry: Entry) -> None:
         arguments = entry.block.args
-        self.names = [
-            f"argument {x.index}" + (f" (%{x.name_hint})" if x.name_hint else "") for x in arguments
-        ]
+        self.names = [f"argument {x.index}" + (f" (%{x.name_hint})" if x.name_hint else "") for x in arguments]
         self.layouts = [None if isinstance(x.type, SizeType) else layout_of(x) for x in arguments]
         self.overwritten = sorted(entry.overwrites.values())
         self._exprs = [defining_exprs(x.type) for x in arguments]
@@ -52,9 +50,7 @@ class Signature:
         sizes = {}
         for name, (position, at) in self._sources.items():
             argument = arguments[position]
-            sizes[name] = (
-                argument if self.layouts[position] is None else (*argument.shape, *argument.stride())[at]
-            )
+            sizes[name] = argument if self.layouts[position] is None else (*argument.shape, *argument.stride())[at]
         return sizes
 
     def bind(self, arrays: Arrays, arguments: Sequence[Any]) -> Bound:
@@ -97,22 +93,16 @@ class Signature:
         return description
 
     def _mismatch(self, position: int, expected: Sequence[Expr], found: Description, sizes: Sizes) -> str:
-        known = joined(
-            f"{name} = {sizes[name]}" for name in sizes if any(name in size.names for size in expected)
-        )
+        known = joined(f"{name} = {sizes[name]}" for name in sizes if any(name in size.names for size in expected))
         what = "size" if self.layouts[position] is None else "shape"
         where = f" where {known}" if known else ""
         return f"{self.names[position]}: expected the {what} [{joined(expected)}]{where}, got [{joined(found.shape)}]"
 
-    def _conformed(
-        self, arrays: Arrays, position: int, given: list[Any], found: Description, sizes: Sizes
-    ) -> Any:
+    def _conformed(self, arrays: Arrays, position: int, given: list[Any], found: Description, sizes: Sizes) -> Any:
         argument, layout = given[position], self.layouts[position]
         assert layout is not None
         shape, strides = layout.evaluate(sizes)
-        overlapping = (
-            Layout.of(layout.dtype, shape, found.strides).overlaps if position in self.overwritten else False
-        )
+        overlapping = Layout.of(layout.dtype, shape, found.strides).overlaps if position in self.overwritten else False
         if position in self.overwritten and (overlapping or not arrays.to_numpy(argument).flags.writeable):
             raise ValueError(
                 f"{self.names[position]}: the program writes to it, but it is read-only or overlaps itself"
@@ -123,15 +113,11 @@ class Signature:
             and position in self.overwritten
             and np.shares_memory(*map(arrays.to_numpy, (argument, given[shared[0]])))
         ):
-            raise ValueError(
-                f"{self.names[position]} and {self.names[shared[0]]} are both written, but share memory"
-            )
+            raise ValueError(f"{self.names[position]} and {self.names[shared[0]]} are both written, but share memory")
         if same_strides(shape, found.strides, strides) and (position in self.overwritten or not shared):
             return argument
         if min(strides, default=0) < 0 or Layout.of(layout.dtype, shape, strides).overlaps:
-            raise ValueError(
-                f"{self.names[position]}: expected the strides [{joined(strides)}], got {found.strides}"
-            )
+            raise ValueError(f"{self.names[position]}: expected the strides [{joined(strides)}], got {found.strides}")
         return arrays.laid_out(argument, layout.dtype, shape, strides)
 
 

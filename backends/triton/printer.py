@@ -93,19 +93,14 @@ class _KernelPrinter:
             remainder = f"((({left}) % ({right}) + {right}) % ({right}))"  # Triton's own truncates
             return remainder if item.kind == "mod" else f"(({left} - {remainder}) // ({right}))"
 
-        terms = [
-            " * ".join([str(c)] * (c != 1 or not monomial) + [*map(atom, monomial)])
-            for monomial, c in expr.terms
-        ]
+        terms = [" * ".join([str(c)] * (c != 1 or not monomial) + [*map(atom, monomial)]) for monomial, c in expr.terms]
         return " + ".join(terms).replace("+ -", "- ") or "0"
 
     def holds(self, conditions: Sequence[Expr], shape: TileShape) -> str:
         return " & ".join(f"({self.index(condition, shape)} >= 0)" for condition in conditions) or "True"
 
     def address(self, op: kernel.Access) -> str:
-        spans_tile = all(
-            n == 1 or lane in op.offset.data.names for lane, n in zip(LANES, op.shape[::-1], strict=False)
-        )
+        spans_tile = all(n == 1 or lane in op.offset.data.names for lane, n in zip(LANES, op.shape[::-1], strict=False))
         spread = "" if spans_tile else f" + tl.zeros({list(op.shape)}, tl.int64)"
         return f"{self.names[op.buffer]} + ({self.index(op.offset.data, op.shape)}){spread}"
 
@@ -130,7 +125,7 @@ class _KernelPrinter:
         )
         if row.triton is not None and spelled_right:
             return Term(self, self.assign(row.triton.format(*(x.value for x in operands))), dtype)
-        if row.expansion is None:
+        if row.expansion is None or row.expansion_fails is not None:
             raise self.unsupported(f"{function} of {own}")
         return row.expansion(*operands)
 
@@ -170,9 +165,7 @@ class _KernelPrinter:
                 terms = [Term(self, name, dtype_of(x)) for name, x in zip(operands, op.operands, strict=True)]
                 return [self.apply(op.FUNCTION.name, terms, dtype_of(op.result)).value]
             case kernel.LoadOp():
-                mask = f", mask={self.holds(op.conditions.data, op.shape)}, other=0" * bool(
-                    op.conditions.data
-                )
+                mask = f", mask={self.holds(op.conditions.data, op.shape)}, other=0" * bool(op.conditions.data)
                 return [self.assign(f"tl.load({self.address(op)}{mask})")]
             case kernel.StoreOp():
                 mask = f", mask={self.holds(op.conditions.data, op.shape)}" * bool(op.conditions.data)
@@ -180,16 +173,10 @@ class _KernelPrinter:
             case kernel.BroadcastOp():
                 return [self.assign(f"tl.broadcast_to({operands[0]}, {list(tile_of(op.result).shape)})")]
             case kernel.ValueOp():
-                return [
-                    self.assign(
-                        f"{self.filled(0, tile_of(op.result))} + ({self.index(op.index.data, op.shape)})"
-                    )
-                ]
+                return [self.assign(f"{self.filled(0, tile_of(op.result))} + ({self.index(op.index.data, op.shape)})")]
             case kernel.MaskOp():
                 return [
-                    self.assign(
-                        f"{self.filled(True, tile_of(op.result))} & {self.holds(op.conditions.data, op.shape)}"
-                    )
+                    self.assign(f"{self.filled(True, tile_of(op.result))} & {self.holds(op.conditions.data, op.shape)}")
                 ]
             case kernel.ReduceOp() if len(shape := tile_of(op.input).shape) > op.lane.data:
                 combine = self.combiner(op.kind.data, dtype_of(op.input))

@@ -12,9 +12,6 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.coefficients import ERF_SATURATES, ERFC_CENTRE, POLYNOMIALS
 from toroid.dialects.elementwise.term import Term
 
-TRIGONOMETRY_LIMIT = 30000.0
-"""Beyond this magnitude three parts of pi/2 can't reduce an argument exactly enough."""
-
 
 @dataclass(frozen=True)
 class _Format:
@@ -152,6 +149,11 @@ def _sine(x: Term, quarter_turns: int) -> Term:
     return (n & 2).apply("eq", 0).select(value, -value)
 
 
+def too_many_turns(x: Term) -> Term:
+    """Where three parts of pi/2 can't reduce an argument exactly enough."""
+    return abs(x) > 30000.0
+
+
 def sin(x: Term) -> Term:
     return x.apply("eq", 0).select(x, _sine(x, 0))
 
@@ -168,23 +170,33 @@ def minimum(a: Term, b: Term) -> Term:
     return ((b < a) | b.is_nan() if a.dtype.is_float else b < a).select(b, a)
 
 
-def _rounded_towards_zero(remainder: Term, divisor: Term) -> Term:
+def remainder(a: Term, b: Term) -> Term:
+    """Of floats. It is exact: the quotient is at most one too large, and the multiply-add does not round."""
+    rest = (-(abs(a) / abs(b)).apply("floor")).apply("fma", abs(b), abs(a))
+    return (rest < 0).select(rest + abs(b), rest).apply("copysign", a)
+
+
+def huge_quotient(a: Term, b: Term) -> Term:
+    return (abs(a) / abs(b) >= 2.0 ** (_FORMATS[a.dtype].fraction_bits - 1)) | abs(b).apply("eq", math.inf)
+
+
+def _rounded_towards_zero(rest: Term, divisor: Term) -> Term:
     """Whether truncating and flooring differ."""
-    return remainder.apply("ne", 0) & ((remainder < 0) ^ (divisor < 0))
+    return rest.apply("ne", 0) & ((rest < 0) ^ (divisor < 0))
 
 
 def floored_remainder(a: Term, b: Term) -> Term:
-    remainder = a.apply("rem", b)
-    return _rounded_towards_zero(remainder, b).select(remainder + b, remainder)
+    rest = a.apply("rem", b)
+    return _rounded_towards_zero(rest, b).select(rest + b, rest)
 
 
 def floored_quotient(a: Term, b: Term) -> Term:
-    remainder = a.apply("rem", b)
-    borrow = _rounded_towards_zero(remainder, b).cast(a.dtype)
+    rest = a.apply("rem", b)
+    borrow = _rounded_towards_zero(rest, b).cast(a.dtype)
     if not a.dtype.is_float:
         return a / b - borrow
     # As Python does: floor(a / b) would be off by one where a / b rounds up to an integer.
-    nearly = (a - remainder) / b - borrow
+    nearly = (a - rest) / b - borrow
     floor = nearly.apply("floor")
     whole = (nearly - floor > 0.5).select(floor + 1, floor)
     signed = nearly.apply("eq", 0).select(a.like(0).apply("copysign", a / b), whole)

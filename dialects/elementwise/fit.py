@@ -29,9 +29,7 @@ def _fit(function: Real, low: Any, high: Any, tolerance: Any, weight: Real = lam
     weights = [weight(x) for x in nodes]
     wanted = mp.matrix([w * function(x) for x, w in zip(nodes, weights, strict=True)])
     for count in range(2, 40):
-        powers = mp.matrix(
-            [[w * x**k for k in reversed(range(count))] for x, w in zip(nodes, weights, strict=True)]
-        )
+        powers = mp.matrix([[w * x**k for k in reversed(range(count))] for x, w in zip(nodes, weights, strict=True)])
         coefficients = mp.lu_solve(powers.T * powers, powers.T * wanted)
         if mp.norm(powers * coefficients - wanted, mp.inf) < tolerance:
             return [float(c) for c in coefficients]

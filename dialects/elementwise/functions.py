@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,14 @@ class Function:
     triton: str | None = None
     expansion: Callable[..., Term] | None = None
     """Used where a target has no spelling."""
-    expansion_limit: float | None = None
-    """If given, the expansion is used for arguments up to this magnitude and the spelling beyond."""
+    expansion_fails: Callable[..., Term] | None = None
+    """For floats, marks the rare lanes where the expansion is wrong and the spelling must be used after all."""
     cost: int = 1
     """Roughly, in vector instructions."""
     compares: bool = False
     divides: bool = False
+    calls_library: bool = False
+    """Whether LLVM's spelling for floats is a call of the C library for each lane."""
 
     def result_dtype(self, operands: Sequence[DType]) -> DType:
         return DType.BOOL if self.compares else operands[-1]
@@ -74,18 +76,14 @@ def _comparison(name: str, reference: Callable[..., Any], symbol: str) -> Functi
     return Function(name, 2, "fiub", reference, llvm, f"{{0}} {symbol} {{1}}", compares=True)
 
 
-def _transcendental(
-    name: str, reference: Callable[..., Any], cost: int, triton: str | None = None
-) -> Function:
+def _transcendental(name: str, reference: Callable[..., Any], cost: int, triton: str | None = None) -> Function:
     expansion = getattr(expansions, name)
     return Function(name, 1, "f", _precisely(reference), {}, triton, expansion, cost=cost)
 
 
 def _trigonometric(name: str, reference: Callable[..., Any]) -> Function:
-    llvm, limit = {"f": f"@llvm.{name}"}, expansions.TRIGONOMETRY_LIMIT
-    return Function(
-        name, 1, "f", _precisely(reference), llvm, f"tl.{name}({{0}})", getattr(expansions, name), limit, 24
-    )
+    row = _transcendental(name, reference, 24, f"tl.{name}({{0}})")
+    return replace(row, llvm={"f": f"@llvm.{name}"}, expansion_fails=expansions.too_many_turns, calls_library=True)
 
 
 _TABLE = (
@@ -97,14 +95,21 @@ _TABLE = (
     Function("abs", 1, "fiu", np.abs, {"f": "@llvm.fabs"}, "tl.abs({0})", lambda x: (x < 0).select(-x, x)),
     Function("copysign", 2, "f", np.copysign, {"f": "@llvm.copysign"}),
     # Integer div and rem round towards zero; floordiv and mod round down.
+    Function("div", 2, "fiu", _divide, {"f": "fdiv", "i": "sdiv", "u": "udiv"}, "{0} / {1}", cost=8, divides=True),
     Function(
-        "div", 2, "fiu", _divide, {"f": "fdiv", "i": "sdiv", "u": "udiv"}, "{0} / {1}", cost=8, divides=True
+        "rem",
+        2,
+        "fiu",
+        np.fmod,
+        {"f": "frem", "i": "srem", "u": "urem"},
+        expansion=expansions.remainder,
+        expansion_fails=expansions.huge_quotient,
+        cost=20,
+        divides=True,
+        calls_library=True,
     ),
-    Function("rem", 2, "fiu", np.fmod, {"f": "frem", "i": "srem", "u": "urem"}, cost=40, divides=True),
-    Function(
-        "floordiv", 2, "fiu", np.floor_divide, expansion=expansions.floored_quotient, cost=50, divides=True
-    ),
-    Function("mod", 2, "fiu", _modulo, expansion=expansions.floored_remainder, cost=45, divides=True),
+    Function("floordiv", 2, "fiu", np.floor_divide, expansion=expansions.floored_quotient, cost=40, divides=True),
+    Function("mod", 2, "fiu", _modulo, expansion=expansions.floored_remainder, cost=25, divides=True),
     # NaN in either operand comes out.
     Function("max", 2, "fiub", lambda a, b: np.where((a < b) | (b != b), b, a), expansion=expansions.maximum),
     Function("min", 2, "fiub", lambda a, b: np.where((b < a) | (b != b), b, a), expansion=expansions.minimum),
@@ -124,7 +129,7 @@ _TABLE = (
     Function("trunc", 1, "f", np.trunc, {"f": "@llvm.trunc"}),
     Function("round", 1, "f", np.rint, {"f": "@llvm.roundeven"}),
     Function("sqrt", 1, "f", np.sqrt, {"f": "@llvm.sqrt"}, "tl.sqrt({0})", cost=12),
-    Function("pow", 2, "f", _precisely(np.power), {"f": "@llvm.pow"}, cost=200),
+    Function("pow", 2, "f", _precisely(np.power), {"f": "@llvm.pow"}, cost=200, calls_library=True),
     _transcendental("exp", np.exp, 20, "tl.exp({0})"),
     _transcendental("expm1", np.expm1, 30),
     _transcendental("log", np.log, 30, "tl.log({0})"),

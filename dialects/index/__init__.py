@@ -4,16 +4,4 @@ from toroid.dialects.index.expr import ONE, ZERO, Atom, Call, Expr, ExprLike, ma
 from toroid.dialects.index.ranges import Ranges
 from toroid.dialects.index.simplify import simplify
 
-__all__ = [
-    "ONE",
-    "ZERO",
-    "Atom",
-    "Call",
-    "Expr",
-    "ExprLike",
-    "Ranges",
-    "maximum",
-    "minimum",
-    "product",
-    "simplify",
-]
+__all__ = ["ONE", "ZERO", "Atom", "Call", "Expr", "ExprLike", "Ranges", "maximum", "minimum", "product", "simplify"]

@@ -219,9 +219,7 @@ class Expr:
         text = ""
         for monomial, coefficient in sorted(self.terms, key=_reading_order):
             alone = len(monomial) == 1 and abs(coefficient) == 1 and (coefficient > 0 or bool(text))
-            factors = [
-                f"({a})" if isinstance(a, Call) and a.divides and not alone else str(a) for a in monomial
-            ]
+            factors = [f"({a})" if isinstance(a, Call) and a.divides and not alone else str(a) for a in monomial]
             if abs(coefficient) != 1 or not monomial:
                 factors.insert(0, str(abs(coefficient)))
             sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
@@ -274,9 +272,7 @@ def _add(left: Expr, right: Expr) -> Expr:
 
 @_memoised
 def _multiply(left: Expr, right: Expr) -> Expr:
-    return Expr.from_terms(
-        (tuple(sorted(a + b, key=str)), x * y) for a, x in left.terms for b, y in right.terms
-    )
+    return Expr.from_terms((tuple(sorted(a + b, key=str)), x * y) for a, x in left.terms for b, y in right.terms)
 
 
 def product(factors: Iterable[ExprLike]) -> Expr:

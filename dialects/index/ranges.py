@@ -100,8 +100,7 @@ class Ranges:
         if expr not in self._proved:
             self._proved[expr] = False  # so that a circular argument fails
             self._proved[expr] = self._follows_from_facts(expr) or any(
-                all(self.proves(goal, depth + 1) for goal in goals)
-                for goals in self._eliminations(expr, depth)
+                all(self.proves(goal, depth + 1) for goal in goals) for goals in self._eliminations(expr, depth)
             )
         return self._proved[expr]
 

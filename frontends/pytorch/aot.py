@@ -16,9 +16,7 @@ GraphCompiler = Callable[[GraphModule, bool, bool], Boxed]
 """Takes a graph, whether Dynamo's guards cover its inputs, and whether new guards will still be checked."""
 
 
-def compile_with_autograd(
-    module: GraphModule, example_inputs: Sequence[Any], compile_graph: GraphCompiler
-) -> Any:
+def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], compile_graph: GraphCompiler) -> Any:
     tracing = True
 
     def compiler(guarded: bool) -> Callable[..., Boxed]:

@@ -48,16 +48,10 @@ class GraphBuilder:
         return [Term(self, result, dtype_of(result)) for result in op.results]
 
     def _op(
-        self,
-        op: type[graph.GraphOp],
-        inputs: Sequence[Term],
-        shape: Iterable[ExprLike],
-        **properties: object,
+        self, op: type[graph.GraphOp], inputs: Sequence[Term], shape: Iterable[ExprLike], **properties: object
     ) -> Term:
         dtype = inputs[0].dtype if inputs else DType.I64
-        return self.insert(
-            op.make([x.value for x in inputs], [TensorType.of(dtype, shape)], (), **properties)
-        )[0]
+        return self.insert(op.make([x.value for x in inputs], [TensorType.of(dtype, shape)], (), **properties))[0]
 
     def is_negative(self, size: ExprLike) -> bool:
         """PyTorch guards on a sign before it depends on it, so the traced sign holds. It is checked again."""
@@ -87,34 +81,25 @@ class GraphBuilder:
         shape = self.common_shape(operands)
         if operands[-1].dtype.kind not in elem.OPS[function].FUNCTION.kinds:
             raise Unsupported(f"{function} of {operands[-1].dtype}")
-        return self.insert(elem.ApplyOp.of(function, [self.expand(x, shape).value for x in operands], dtype))[
-            0
-        ]
+        return self.insert(elem.ApplyOp.of(function, [self.expand(x, shape).value for x in operands], dtype))[0]
 
     def common_shape(self, tensors: Sequence[Term]) -> Shape:
         rank = max(map(rank_of, tensors))
         shapes = [(ONE,) * (rank - rank_of(x)) + shape_of(x) for x in tensors]
-        return tuple(
-            min(sizes, key=lambda s: (s == 1, self._is_one(s))) for sizes in zip(*shapes, strict=True)
-        )
+        return tuple(min(sizes, key=lambda s: (s == 1, self._is_one(s))) for sizes in zip(*shapes, strict=True))
 
     def _is_one(self, size: Expr) -> bool:
         return bool(size.evaluate(self.hints) == 1)
 
     def expand(self, x: Term, shape: Shape) -> Term:
         """Broadcast as NumPy does, aligning the last dimensions."""
-        return (
-            x
-            if shape_of(x) == shape
-            else self.broadcast(x, range(len(shape) - rank_of(x), len(shape)), shape)
-        )
+        return x if shape_of(x) == shape else self.broadcast(x, range(len(shape) - rank_of(x), len(shape)), shape)
 
     def broadcast(self, x: Term, dims: Iterable[int], shape: Shape) -> Term:
         dims = tuple(dims)
         # A size such as n floordiv 4 may have been traced as one, and broadcast.
         sizes = [
-            ONE if self._is_one(s) and not self._is_one(shape[d]) else s
-            for s, d in zip(shape_of(x), dims, strict=True)
+            ONE if self._is_one(s) and not self._is_one(shape[d]) else s for s, d in zip(shape_of(x), dims, strict=True)
         ]
         return self._op(graph.BroadcastOp, [self.reshape(x, sizes)], shape, dims=dims)
 
@@ -136,29 +121,20 @@ class GraphBuilder:
         return self._op(graph.SliceOp, [x], replaced(shape_of(x), dim, length), start=starts, step=steps)
 
     def pad(self, x: Term, low: Iterable[ExprLike], shape: Shape, value: Number) -> Term:
-        return self._op(
-            graph.PadOp, [x], shape, low=as_exprs(low), value=Scalar.of(x.dtype.convert(value)).data
-        )
+        return self._op(graph.PadOp, [x], shape, low=as_exprs(low), value=Scalar.of(x.dtype.convert(value)).data)
 
     def concat(self, parts: Sequence[Term], dim: int, shape: Shape) -> Term:
         fitted = [self.expand(part, replaced(shape, dim, shape_of(part)[dim])) for part in parts]
         return self._op(graph.ConcatOp, fitted, shape, dim=dim)
 
-    def window(
-        self, x: Term, dims: Iterable[int], step: Iterable[int], dilation: Iterable[int], shape: Shape
-    ) -> Term:
-        return self._op(
-            graph.WindowOp, [x], shape, dims=tuple(dims), step=tuple(step), dilation=tuple(dilation)
-        )
+    def window(self, x: Term, dims: Iterable[int], step: Iterable[int], dilation: Iterable[int], shape: Shape) -> Term:
+        return self._op(graph.WindowOp, [x], shape, dims=tuple(dims), step=tuple(step), dilation=tuple(dilation))
 
     def gather(self, x: Term, sources: Sequence[int | Term], shape: Shape) -> Term:
         """Each dimension of `x` is indexed by a dimension of the result, or by a tensor."""
         indices = [self.tensor(source, DType.I64, shape) for source in sources if isinstance(source, Term)]
         return self._op(
-            graph.GatherOp,
-            [x, *indices],
-            shape,
-            dims=tuple(-1 if isinstance(s, Term) else s for s in sources),
+            graph.GatherOp, [x, *indices], shape, dims=tuple(-1 if isinstance(s, Term) else s for s in sources)
         )
 
     def iota(self, shape: Shape, dim: int) -> Term:
@@ -178,15 +154,9 @@ class GraphBuilder:
     def matmul(self, lhs: Term, rhs: Term) -> Term:
         *batch, rows, depth = shape_of(lhs)
         columns = shape_of(rhs)[-1]
-        return self._op(
-            graph.MatmulOp, [lhs, self.expand(rhs, (*batch, depth, columns))], (*batch, rows, columns)
-        )
+        return self._op(graph.MatmulOp, [lhs, self.expand(rhs, (*batch, depth, columns))], (*batch, rows, columns))
 
     def laid_out(self, x: Term, layout: Layout) -> Term:
         """`x` with these strides."""
         x = self.expand(x, layout.shape)
-        return (
-            x
-            if layout_of(x.value) == layout
-            else self.insert(graph.CopyOp.make([x.value], [TensorType(layout)]))[0]
-        )
+        return x if layout_of(x.value) == layout else self.insert(graph.CopyOp.make([x.value], [TensorType(layout)]))[0]

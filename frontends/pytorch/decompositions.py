@@ -16,9 +16,7 @@ _BEYOND_CORE = """
     upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
 
-_DISAGREE_WITH_EAGER = {
-    "linspace": "rounds an integer range in another way",
-}
+_DISAGREE_WITH_EAGER = {"linspace": "rounds an integer range in another way"}
 
 
 @cache

@@ -23,12 +23,7 @@ def _dense(layout: Layout) -> Layout:
 
 
 def call_extern(
-    operators: Operators,
-    op: Any,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    traced: Any,
-    used: Sequence[int],
+    operators: Operators, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], traced: Any, used: Sequence[int]
 ) -> list[Term | None]:
     """A term for each leaf of the traced result that is `used`."""
     builder, symbols, leaves = operators.builder, operators.symbols, tree_leaves(traced)

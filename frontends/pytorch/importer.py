@@ -99,10 +99,7 @@ class _Importer:
         block = Block(arg_types=[argument_type for _, _, argument_type in self.symbols.arguments])
         self.builder = GraphBuilder(block, self.symbols.hints)
         traced = (leaf for node in module.graph.nodes for leaf in tree_leaves(_traced(node)))
-        fake_mode = (
-            next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None)
-            or FakeTensorMode()
-        )
+        fake_mode = next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None) or FakeTensorMode()
         self.operators = Operators(self.builder, self.symbols, fake_mode, may_guard=may_guard)
         self.terms: dict[Node, Any] = {}
         """A term for each tensor, or a list of them where the node has several results."""
@@ -139,9 +136,7 @@ class _Importer:
         traced = _traced(node)
         if isinstance(traced, torch.Tensor):
             if any(
-                other is not node and _traced(other) is traced
-                for user in node.users
-                for other in user.all_input_nodes
+                other is not node and _traced(other) is traced for user in node.users for other in user.all_input_nodes
             ):
                 traced = traced.detach()  # two values need two identities
             self.operators.bind(traced, self.terms[node])
@@ -176,16 +171,12 @@ class _Importer:
         assert isinstance(source, Node)
         root, traced = _root(source), _traced(node)
         layout, is_input = self.symbols.layout(_traced(root)), root.op == "placeholder"
-        owns_storage = (
-            layout.dense_order is not None and self.symbols.size(_traced(root).storage_offset()) == 0
-        )
+        owns_storage = layout.dense_order is not None and self.symbols.size(_traced(root).storage_offset()) == 0
         if node.target is aten.as_strided.default and layout.dtype is self.symbols.layout(traced).dtype:
             view, offset = self.symbols.layout(traced), self._offset(traced, root)
             absolute = len(args) > 3 and args[3] is not None
             if is_input and absolute:  # only the caller's tensor knows where its storage starts
-                return call_extern(
-                    self.operators, node.target, (self._argument(root), *args[1:]), kwargs, traced, used
-                )
+                return call_extern(self.operators, node.target, (self._argument(root), *args[1:]), kwargs, traced, used)
             inside = (offset + view.span - layout.count).evaluate(self.symbols.hints) <= 0
             if layout.dense_order is not None and inside:
                 return [self._strided(self.terms[root], layout, view, offset)]
@@ -212,17 +203,13 @@ class _Importer:
         layout = layout_of(self.terms[target].value)
         if layout.overlaps:
             raise Unsupported("writing to a tensor whose elements overlap")
-        self.terms[node] = self.updates[target] = self.builder.laid_out(
-            self.terms[source].cast(layout.dtype), layout
-        )
+        self.terms[node] = self.updates[target] = self.builder.laid_out(self.terms[source].cast(layout.dtype), layout)
 
     def finish(self, outputs: Sequence[Any], input_views: Mapping[int, tuple[int, Any]]) -> Imported:
         results: list[SSAValue] = []
         constants: dict[int, Any] = {}
         tensors = [
-            output
-            for output in outputs
-            if isinstance(output, Node) and isinstance(_traced(output), torch.Tensor)
+            output for output in outputs if isinstance(output, Node) and isinstance(_traced(output), torch.Tensor)
         ]
         sharers, roots = Counter(map(_root, tensors)), dict[Node, SSAValue]()
         for at, output in enumerate(outputs):
@@ -233,18 +220,14 @@ class _Importer:
             elif isinstance(traced, torch.Tensor):
                 results.append(self._tensor_result(output, sharers[_root(output)] > 1, roots))
             elif isinstance(traced, torch.SymInt):
-                (
-                    size := host.SizeOp.make([], [SizeType(self.symbols.size(traced))])
-                ).location = self.builder.location
+                (size := host.SizeOp.make([], [SizeType(self.symbols.size(traced))])).location = self.builder.location
                 self.builder.block.add_op(size)
                 results.append(size.result)
             elif traced is None or isinstance(traced, int | float):
                 constants[at] = traced
             else:
                 raise Unsupported(f"an output of type {type(traced).__name__}")
-        overwrites = {
-            len(results) + at: self.terms[target].value.index for at, target in enumerate(self.updates)
-        }
+        overwrites = {len(results) + at: self.terms[target].value.index for at, target in enumerate(self.updates)}
         results += [update.value for update in self.updates.values()]
         module = build_module(self.builder.block, results, overwrites, self.symbols.hints)
         return Imported(module, [(position, sign) for position, sign, _ in self.symbols.arguments], constants)
@@ -253,9 +236,7 @@ class _Importer:
         """A view of an input, of a tensor that other outputs see, or with gaps, is a view here too."""
         traced, root = _traced(node), _root(node)
         layout = self.symbols.layout(traced)
-        whole = node is root or (
-            layout.dense_order is not None and self.symbols.size(traced.storage_offset()) == ZERO
-        )
+        whole = node is root or (layout.dense_order is not None and self.symbols.size(traced.storage_offset()) == ZERO)
         if root.op == "placeholder" or shared or not whole:
             return self._alias(traced, root, roots)
         return self._stored(node)

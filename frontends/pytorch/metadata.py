@@ -73,11 +73,7 @@ class Symbols:
         """Each is a position among the inputs, the sign to take of it (zero for a tensor), and its type."""
 
     def _new_symbol(self, value: Any) -> str | None:
-        if (
-            not isinstance(value, torch.SymInt)
-            or not value.node.expr.is_Symbol
-            or value.node.expr.name in self.exprs
-        ):
+        if not isinstance(value, torch.SymInt) or not value.node.expr.is_Symbol or value.node.expr.name in self.exprs:
             return None
         if value.node.hint is None:
             raise Unsupported("sizes that depend on data")
@@ -117,7 +113,5 @@ def _without_floor(atom: Atom) -> Expr:
 def _canonical(layout: Layout) -> Layout:
     """Contiguous, if the strides differ from that only where they are never used."""
     plain = Layout.of(layout.dtype, layout.shape)
-    same = all(
-        size == 1 or a == b for size, a, b in zip(layout.shape, layout.strides, plain.strides, strict=True)
-    )
+    same = all(size == 1 or a == b for size, a, b in zip(layout.shape, layout.strides, plain.strides, strict=True))
     return plain if same or layout.count == 0 else layout

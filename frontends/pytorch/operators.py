@@ -43,9 +43,7 @@ _FLOAT_FUNCTIONS: Mapping[str, Callable[..., Term]] = {
 
 
 class Operators:
-    def __init__(
-        self, builder: GraphBuilder, symbols: Symbols, fake_mode: FakeTensorMode, *, may_guard: bool
-    ) -> None:
+    def __init__(self, builder: GraphBuilder, symbols: Symbols, fake_mode: FakeTensorMode, *, may_guard: bool) -> None:
         self.builder, self.symbols, self.fake_mode = builder, symbols, fake_mode
         self._may_guard = may_guard
         self._terms: dict[int, tuple[torch.Tensor, Term]] = {}
@@ -78,12 +76,7 @@ class Operators:
         )[0]
 
     def lower(
-        self,
-        op: Any,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        traced: Any,
-        used: Collection[int] | None = None,
+        self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], traced: Any, used: Collection[int] | None = None
     ) -> list[Term | None]:
         """A term for each leaf of the traced result, or raise `Unsupported`. `used` lists those that matter."""
         leaves = tree_leaves(traced)
@@ -180,9 +173,7 @@ class _Recorder(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         leaves = tree_leaves(result)
         if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
-            for leaf, term in zip(
-                leaves, self.operators.lower(func, args, kwargs or {}, result), strict=True
-            ):
+            for leaf, term in zip(leaves, self.operators.lower(func, args, kwargs or {}, result), strict=True):
                 if term is not None:
                     self.operators.bind(leaf, term)
         return result

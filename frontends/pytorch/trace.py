@@ -27,9 +27,7 @@ def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
     numbers, and the tensors that the function closes over, such as a module's parameters.
     """
     if not isinstance(args, list | tuple):
-        raise TypeError(
-            f"args must be a tuple or a list of the function's arguments, not {type(args).__name__}"
-        )
+        raise TypeError(f"args must be a tuple or a list of the function's arguments, not {type(args).__name__}")
     leaves, structure = tree_flatten(tuple(args))
     positions = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     # Each argument gets memory of its own, so that passing one tensor twice does not merge two arguments.
@@ -38,9 +36,7 @@ def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
     def flat_function(*given: torch.Tensor) -> list[Any]:
         replaced = dict(zip(positions, given, strict=True))
         with _Watcher():  # type: ignore[no-untyped-call]
-            results = function(
-                *tree_unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)], structure)
-            )
+            results = function(*tree_unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)], structure))
         return [result for result in tree_leaves(results) if result is not None]
 
     with torch.no_grad():
@@ -82,15 +78,11 @@ class _Watcher(TorchDispatchMode):
             if frame.f_code.co_filename != __file__
         ]
         torch.fx.traceback.set_stack_trace(lines[::-1])
-        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | (
-            kwargs or {}
-        )
+        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | (kwargs or {})
         for argument in func._schema.arguments:
             written = tree_leaves(given.get(argument.name)) if argument.is_write else []
             if any(isinstance(leaf, torch.Tensor) and not isinstance(leaf, FakeTensor) for leaf in written):
-                raise CompileError(
-                    f"{func} writes to a tensor that is not among the arguments; pass it as one"
-                )
+                raise CompileError(f"{func} writes to a tensor that is not among the arguments; pass it as one")
         return func(*args, **(kwargs or {}))
 
 
@@ -107,8 +99,4 @@ def _input_views(module: GraphModule) -> dict[int, tuple[int, Any]]:
 
     inputs = {storage(node): at for at, node in enumerate(module.graph.find_nodes(op="placeholder"))}
     outputs = tree_leaves(module.graph.output_node().args[0])
-    return {
-        at: (inputs[storage(node)], node.meta["val"])
-        for at, node in enumerate(outputs)
-        if storage(node) in inputs
-    }
+    return {at: (inputs[storage(node)], node.meta["val"]) for at, node in enumerate(outputs) if storage(node) in inputs}

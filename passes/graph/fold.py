@@ -63,9 +63,7 @@ def _fold(op: Operation) -> Operation | None:
 
 def _may_stand_for(value: SSAValue, result: SSAValue) -> bool:
     """Strides and shared memory that are seen from outside must stay as they are."""
-    if graph.layout_is_free(result) or (
-        graph.layout_is_free(value) and not isinstance(value.owner, loop.NestOp)
-    ):
+    if graph.layout_is_free(result) or (graph.layout_is_free(value) and not isinstance(value.owner, loop.NestOp)):
         return True
     return value.type == result.type and not graph.is_aliased(result) and not graph.is_aliased(value)
 
@@ -76,11 +74,7 @@ def _always_fits(op: Operation) -> bool:
 
 
 def constant_function(op: Operation) -> Operation | None:
-    value = (
-        elem.folded(op.FUNCTION.name, op.operands, dtype_of(op.result))
-        if isinstance(op, elem.ApplyOp)
-        else None
-    )
+    value = elem.folded(op.FUNCTION.name, op.operands, dtype_of(op.result)) if isinstance(op, elem.ApplyOp) else None
     return None if value is None else elem.ConstantOp.of(value, op.results[0].type)
 
 
@@ -137,10 +131,4 @@ def composed_views(op: Operation) -> Operation | None:
     return None
 
 
-_RULES: tuple[Rule, ...] = (
-    constant_function,
-    rearranged_constant,
-    neutral_operand,
-    identity_view,
-    composed_views,
-)
+_RULES: tuple[Rule, ...] = (constant_function, rearranged_constant, neutral_operand, identity_view, composed_views)

@@ -68,9 +68,7 @@ def _lower(op: Operation, entry: Entry) -> loop.NestOp:
     elif isinstance(op, graph.ScanOp):
         _scan(builder, op, index)
     else:
-        values = (
-            _reduce(builder, op, index) if isinstance(op, graph.ReduceOp) else [_element(builder, op, index)]
-        )
+        values = _reduce(builder, op, index) if isinstance(op, graph.ReduceOp) else [_element(builder, op, index)]
         for value, output in zip(values, builder.outputs, strict=True):
             builder.store(builder.cast(value, dtype_of(output)), output, index)
     return builder.finish()
@@ -93,15 +91,11 @@ def _element(builder: NestBuilder, op: Operation, index: Index) -> SSAValue:
             return builder.value(op.value.data)
         case graph.PadOp():
             source = [i - low for i, low in zip(index, op.low.data, strict=True)]
-            inside = [
-                c for i, size in zip(source, shape_of(op.input), strict=True) for c in (i, size - 1 - i)
-            ]
+            inside = [c for i, size in zip(source, shape_of(op.input), strict=True) for c in (i, size - 1 - i)]
             if layout_of(op.input).count == 0:
                 return builder.constant(op.value.value, dtype)
             return builder.branch(
-                inside,
-                lambda: [builder.load(op.input, source)],
-                lambda: [builder.constant(op.value.value, dtype)],
+                inside, lambda: [builder.load(op.input, source)], lambda: [builder.constant(op.value.value, dtype)]
             )[0]
         case graph.ConcatOp():
             parts = [part for part in op.operands if layout_of(part).count != 0]
@@ -127,9 +121,7 @@ def _view_source(op: Operation, index: Index) -> Index:
         case graph.TransposeOp():
             return [index[op.dims.data.index(dim)] for dim in range(len(shape))]
         case graph.SliceOp():
-            return [
-                start + step * i for start, step, i in zip(op.start.data, op.step.data, index, strict=True)
-            ]
+            return [start + step * i for start, step, i in zip(op.start.data, op.step.data, index, strict=True)]
         case graph.ReshapeOp() if layout_of(op.input).count == 0:
             return [ZERO] * len(shape)  # the result is required to be empty too
         case graph.ReshapeOp():

@@ -90,12 +90,7 @@ class _Bufferizer:
         taken: set[SSAValue] = set()
         for result in op.results:
             victim = next(
-                (
-                    v
-                    for v in self._victims(op, result)
-                    if v not in taken and self._may_overwrite(op, result, v)
-                ),
-                None,
+                (v for v in self._victims(op, result) if v not in taken and self._may_overwrite(op, result, v)), None
             )
             if victim is None:
                 self.buffers[result] = self._alloc(result, op)
@@ -117,9 +112,7 @@ class _Bufferizer:
 
     def _may_overwrite(self, op: kernel.CallOp, result: OpResult, victim: SSAValue) -> bool:
         dead = self.position[self.last_user.get(victim, op)] <= self.position[op]
-        return dead and all(
-            (result.index, at) in op.pairs for at, value in enumerate(op.operands) if value is victim
-        )
+        return dead and all((result.index, at) in op.pairs for at, value in enumerate(op.operands) if value is victim)
 
     def _alloc(self, like: SSAValue, before: Operation) -> SSAValue:
         alloc = host.AllocOp.make([], [BufferType(layout_of(like))])
@@ -128,9 +121,7 @@ class _Bufferizer:
 
     def _copy(self, source: SSAValue, before: Operation) -> SSAValue:
         if layout_of(source).overlaps:
-            raise CompileError(
-                "bufferize: can't return a tensor whose elements overlap; use graph.alias", before
-            )
+            raise CompileError("bufferize: can't return a tensor whose elements overlap; use graph.alias", before)
         copy = self._alloc(source, before)
         insert_before(before, host.CopyOp.make([source, copy]))
         return copy
@@ -144,11 +135,7 @@ class _Bufferizer:
             if at in overwrites:
                 shared = isinstance(buffer, BlockArgument) and buffer.index != overwrites[at]
             else:
-                shared = (
-                    buffer in seen
-                    or isinstance(buffer, BlockArgument)
-                    or isinstance(buffer.owner, host.LiteralOp)
-                )
+                shared = buffer in seen or isinstance(buffer, BlockArgument) or isinstance(buffer.owner, host.LiteralOp)
                 seen.add(buffer)
             if shared and isinstance(buffer.type, BufferType) and not isinstance(buffer.owner, host.AliasOp):
                 buffers[at] = self._copy(buffer, returns)

@@ -34,9 +34,7 @@ class Scope:
         return simplify(expr.substitute(self.axes), self.ranges)
 
     def shape_of(self, exprs: Iterable[Expr]) -> TileShape:
-        return joined_shape(
-            [(), *(self.shapes[name] for expr in exprs for name in expr.names if name in self.shapes)]
-        )
+        return joined_shape([(), *(self.shapes[name] for expr in exprs for name in expr.names if name in self.shapes)])
 
     @property
     def tile(self) -> TileShape:
@@ -105,18 +103,14 @@ class KernelBuilder(BlockBuilder):
 
     def store(self, value: SSAValue, buffer: SSAValue, offset: Expr, scope: Scope) -> None:
         shape = joined_shape([tile_of(value).shape, scope.shape_of([offset, *scope.masks])])
-        self.insert(
-            kernel.StoreOp.make([self.broadcast(value, shape), buffer], offset=offset, conditions=scope.masks)
-        )
+        self.insert(kernel.StoreOp.make([self.broadcast(value, shape), buffer], offset=offset, conditions=scope.masks))
 
     def value(self, index: Expr, scope: Scope) -> SSAValue:
         return self.insert(
             kernel.ValueOp.make([], [TileType.of(DType.I64, scope.shape_of([index]))], index=index)
         ).result
 
-    def where(
-        self, conditions: Sequence[Expr], scope: Scope, then: SSAValue, otherwise: SSAValue
-    ) -> SSAValue:
+    def where(self, conditions: Sequence[Expr], scope: Scope, then: SSAValue, otherwise: SSAValue) -> SSAValue:
         if not conditions:
             return then
         mask = kernel.MaskOp.make(
@@ -129,16 +123,12 @@ class KernelBuilder(BlockBuilder):
         types = [kernel.reduced_type(tile_of(value), 0)]
         return self.insert(kernel.ReduceOp.make([value], types, kind=kind, lane=0)).result
 
-    def loop(
-        self, counter: str, start: Expr, stop: Expr, state: Values, body: Callable[[Values], Values]
-    ) -> Values:
+    def loop(self, counter: str, start: Expr, stop: Expr, state: Values, body: Callable[[Values], Values]) -> Values:
         block = Block(arg_types=types_of(state))
         self.fill(block, lambda: self._broadcast_each(body(block.args), [tile_of(x).shape for x in state]))
         return self.insert(kernel.ForOp.of(counter, start, stop, state, block)).results
 
-    def branch(
-        self, conditions: Sequence[Expr], then: Callable[[], Values], otherwise: Callable[[], Values]
-    ) -> Values:
+    def branch(self, conditions: Sequence[Expr], then: Callable[[], Values], otherwise: Callable[[], Values]) -> Values:
         """A real branch, on conditions that are the same for all lanes."""
         blocks = [self.fill(Block(), body) for body in (then, otherwise)]
         sides = [list(yielded(block)) for block in blocks]
@@ -155,9 +145,7 @@ class KernelBuilder(BlockBuilder):
 
 def _inside(buffer: SSAValue, offset: Expr, scope: Scope) -> bool:
     layout = layout_of(buffer)
-    return scope.ranges.within(offset, layout.span) and (
-        layout.dense_order is not None or bool(layout.count.constant)
-    )
+    return scope.ranges.within(offset, layout.span) and (layout.dense_order is not None or bool(layout.count.constant))
 
 
 class _Terms:

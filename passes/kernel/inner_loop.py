@@ -65,19 +65,12 @@ class InnerLoop:
         for reduction in self.reductions:
             parts = [next(totals) for _ in range(1 + reduction.locates)]
             results += parts if vector is None else self._across_lanes(reduction, parts)
-        return [
-            builder.cast(value, dtype_of(result))
-            for value, result in zip(results, self.op.results, strict=True)
-        ]
+        return [builder.cast(value, dtype_of(result)) for value, result in zip(results, self.op.results, strict=True)]
 
     def _blocked(self, sweeps: list[Sweep], scope: Scope, state: Values, sums: list[int]) -> Values:
         builder = self.builder
         level, inner_trips = len(sweeps) - 1, 1
-        while (
-            level >= 0
-            and (trips := sweeps[level].tiles.constant) is not None
-            and inner_trips * trips <= _SUM_BLOCK
-        ):
+        while level >= 0 and (trips := sweeps[level].tiles.constant) is not None and inner_trips * trips <= _SUM_BLOCK:
             level, inner_trips = level - 1, inner_trips * max(trips, 1)
         if level < 0 or not sums:
             return sweep_all(builder, sweeps, scope, state, self._step)
@@ -101,9 +94,7 @@ class InnerLoop:
         builder, op = self.builder, self.op
         if isinstance(op, loop.ContractOp):
             zero = builder.constant(0, self.dtypes[0])
-            factors = [
-                self._active(self.build_block(r.block, scope, self)[0], zero, scope) for r in op.regions
-            ]
+            factors = [self._active(self.build_block(r.block, scope, self)[0], zero, scope) for r in op.regions]
             if self.dtypes[0].is_float:
                 return [builder.apply("fma", [*factors, state[0]])]
             return [builder.apply("add", [state[0], builder.apply("mul", factors)])]

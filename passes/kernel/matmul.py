@@ -38,9 +38,7 @@ def blocking_for(nest: loop.NestOp, planner: Planner) -> MatmulBlocking | None:
     if any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in nest.walk()):
         return None
     m, n, batch = _roles(nest, op)
-    batches, rows, columns, depth = map(
-        planner.entry.estimate, (count(batch), m.extent, n.extent, count(op.axes.data))
-    )
+    batches, rows, columns, depth = map(planner.entry.estimate, (count(batch), m.extent, n.extent, count(op.axes.data)))
     return planner.choices.matmul_blocking(batches, rows, columns, depth, dtype_of(op.result).size)
 
 
@@ -50,9 +48,7 @@ def _roles(nest: loop.NestOp, op: loop.ContractOp) -> tuple[Axis, Axis, list[Axi
 
 
 class MatmulSchedule:
-    def __init__(
-        self, nest: loop.NestOp, blocking: MatmulBlocking, planner: Planner, tiler: Tiler, grid: Grid
-    ) -> None:
+    def __init__(self, nest: loop.NestOp, blocking: MatmulBlocking, planner: Planner, tiler: Tiler, grid: Grid) -> None:
         op = nest.contraction()
         assert op is not None
         self.nest, self.op, self.planner, self.tiler, self.builder = nest, op, planner, tiler, tiler.builder
@@ -132,25 +128,17 @@ class MatmulSchedule:
             return ()
 
         def copy(inside: Scope, _: Values) -> Values:
-            offset = (
-                base + (inside.axes[self.k.name] - front) * self.columns + inside.axes[self.n.name] - first
-            )
+            offset = base + (inside.axes[self.k.name] - front) * self.columns + inside.axes[self.n.name] - first
             builder.store(self.tiler.block(block, inside)[0], self.panels, offset, inside)
             return ()
 
-        if (
-            self.n.extent % self.columns != 0
-        ):  # stale columns would go unused, but subnormals among them are slow
+        if self.n.extent % self.columns != 0:  # stale columns would go unused, but subnormals among them are slow
             cells = Sweep(Axis("$cell", Expr.of(self.depth * self.columns)), self.lanes)
             builder.branch(
-                [first + self.columns - self.n.extent - 1],
-                lambda: cells.build(builder, scope, (), clear),
-                tuple,
+                [first + self.columns - self.n.extent - 1], lambda: cells.build(builder, scope, (), clear), tuple
             )
         columns = self._over(self.n, first, self.columns, self.lanes)
-        by_row, square = (
-            self.planner.body_time(block, Vector(self.n, self.lanes, rows)) for rows in (None, self.k)
-        )
+        by_row, square = (self.planner.body_time(block, Vector(self.n, self.lanes, rows)) for rows in (None, self.k))
         if square < by_row and self.lanes <= 16:
             self._each([columns, self._over(self.k, front, self.depth, self.lanes, lane=1)], scope, copy)
         else:
@@ -166,9 +154,7 @@ class MatmulSchedule:
         def copy(inside: Scope, _: Values) -> Values:
             row = inside.axes["$row"]
             value = self.tiler.block(self.op.lhs.block, inside.at(self.m.name, self._row(inside, row)))[0]
-            self.builder.store(
-                value, packed, row * self.depth + inside.axes[self.k.name] - self._front(inside), inside
-            )
+            self.builder.store(value, packed, row * self.depth + inside.axes[self.k.name] - self._front(inside), inside)
             return ()
 
         rows = Sweep(Axis("$row", Expr.of(self.rows)))
@@ -181,9 +167,7 @@ class MatmulSchedule:
         def multiply(inside: Scope, state: Values) -> Values:
             step = inside.axes[self.k.name] - front
             if self.packed_rows is None:
-                lhs = self.tiler.block(
-                    self.op.lhs.block, inside.at(self.m.name, self._row(inside, LANES[1]))
-                )[0]
+                lhs = self.tiler.block(self.op.lhs.block, inside.at(self.m.name, self._row(inside, LANES[1])))[0]
             else:
                 lhs = builder.load(self.packed_rows, Expr.of(LANES[1]) * self.depth + step, inside)
             rhs = builder.load(self.panels, (panel * self.depth + step) * self.columns + LANES[0], inside)

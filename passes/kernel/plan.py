@@ -81,9 +81,7 @@ class Planner:
         """The address within one aligned tile, where a division may vanish."""
         key = self.addresses[access], axis, width
         if key not in self._tiled_addresses:
-            ranges = self.ranges.between(axis.name, 0, axis.extent.ceildiv(width) - 1).between(
-                LANES[0], 0, width - 1
-            )
+            ranges = self.ranges.between(axis.name, 0, axis.extent.ceildiv(width) - 1).between(LANES[0], 0, width - 1)
             tiled = key[0].substitute({axis.name: Expr.of(axis.name) * width + LANES[0]})
             self._tiled_addresses[key] = simplify(tiled, ranges)
         return self._tiled_addresses[key]
@@ -100,9 +98,7 @@ class Planner:
         if isinstance(op, loop.NestOp) and not has_inner_loops(op) and 2 <= self.lanes <= 16:
             for at, axis in enumerate(axes):
                 for rows in axes[at + 1 :]:
-                    if any(
-                        self._transposes(access, Vector(axis, self.lanes, rows)) for access in accesses(op)
-                    ):
+                    if any(self._transposes(access, Vector(axis, self.lanes, rows)) for access in accesses(op)):
                         candidates.append(Vector(axis, self.lanes, rows))
         return candidates
 
@@ -165,10 +161,6 @@ class Planner:
             return registers
         if self._transposes(access, vector) and not indirect:
             return 1 + math.log2(vector.width)
-        pattern = (
-            None
-            if indirect
-            else shuffle_pattern(self._tiled(access, vector.axis, vector.width), vector.width)
-        )
+        pattern = None if indirect else shuffle_pattern(self._tiled(access, vector.axis, vector.width), vector.width)
         lanes = vector.width if pattern is None else math.ceil((max(pattern) - min(pattern) + 1) / self.lanes)
         return (2 if isinstance(access, loop.LoadOp) else 3) * max(lanes, registers)

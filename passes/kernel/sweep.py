@@ -76,31 +76,21 @@ class Sweep:
             return step(inside.masked([self.axis.extent - 1 - position]) if is_tail else inside, carried)
 
         if is_tail or stop - start == 1:
-            needed = [stop - start - 1] + (
-                [start - self.window[0], self.window[1] - 1 - start] if self.window else []
-            )
+            needed = [stop - start - 1] + ([start - self.window[0], self.window[1] - 1 - start] if self.window else [])
             conditions = [condition for condition in needed if not scope.ranges.proves(condition)]
             if not conditions:
                 return visit(scope, start, state)
-            return builder.branch(
-                conditions, lambda: visit(scope.assuming(conditions), start, state), lambda: state
-            )
+            return builder.branch(conditions, lambda: visit(scope.assuming(conditions), start, state), lambda: state)
         counter = builder.fresh_name("t")
         inside = scope.counting(counter, start, stop)
         if self.window:
             start = simplify(maximum(start, self.window[0]), scope.ranges)
             stop = simplify(minimum(stop, self.window[1]), scope.ranges)
-        return builder.loop(
-            counter, start, stop, state, lambda carried: visit(inside, Expr.of(counter), carried)
-        )
+        return builder.loop(counter, start, stop, state, lambda carried: visit(inside, Expr.of(counter), carried))
 
 
-def sweep_all(
-    builder: KernelBuilder, sweeps: Sequence[Sweep], scope: Scope, state: Values, step: Step
-) -> Values:
+def sweep_all(builder: KernelBuilder, sweeps: Sequence[Sweep], scope: Scope, state: Values, step: Step) -> Values:
     """Nest the sweeps, outermost first."""
     if not sweeps:
         return step(scope, state)
-    return sweeps[0].build(
-        builder, scope, state, lambda inside, now: sweep_all(builder, sweeps[1:], inside, now, step)
-    )
+    return sweeps[0].build(builder, scope, state, lambda inside, now: sweep_all(builder, sweeps[1:], inside, now, step))

@@ -54,14 +54,10 @@ class TileForCpu(ModulePass):
                 op.body.block.insert_op_before(function, entry.func)
                 built[key] = function.symbol.data, _in_place(nest, inputs)
             callee, in_place = built[key]
-            rewriting.replace(
-                nest, kernel.CallOp.make(inputs, nest.result_types, callee=callee, in_place=in_place)
-            )
+            rewriting.replace(nest, kernel.CallOp.make(inputs, nest.result_types, callee=callee, in_place=in_place))
 
 
-def _kernel(
-    nest: loop.NestOp, inputs: Sequence[SSAValue], name: str, entry: Entry, choices: Choices
-) -> kernel.FuncOp:
+def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], name: str, entry: Entry, choices: Choices) -> kernel.FuncOp:
     tensors = [*inputs, *nest.block.args]
     builder = KernelBuilder(entry.sizes, [BufferType(layout_of(tensor)) for tensor in tensors])
     builder.location = nest.location
@@ -91,9 +87,7 @@ def _vectorise(nest: loop.NestOp, planner: Planner, tiler: Tiler, grid: Grid) ->
     programs = count(grid.axes)
     if sweeps and (programs.constant or 0) < 16 * planner.choices.target.cores:
         tiles = sweeps[0].tiles
-        length = max(
-            int(planner.choices.work_per_program() * planner.entry.estimate(programs * tiles) / time), 1
-        )
+        length = max(int(planner.choices.work_per_program() * planner.entry.estimate(programs * tiles) / time), 1)
         if tiles.constant is None or tiles.constant > length:
             first = grid.add(tiles.ceildiv(length)) * length
             sweeps[0] = replace(sweeps[0], window=(first, first + length))

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from toroid.dialects import elem, kernel, loop
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import Expr, product
-from toroid.dialects.kernel import LANES, joined_shape
+from toroid.dialects.kernel import LANES, TileShape, joined_shape
 from toroid.dialects.op import yielded
 from toroid.dialects.types import dtype_of, layout_of, tile_of
 from toroid.passes.builder import Values
@@ -38,7 +38,7 @@ class Tiler:
         self.plan = plan
         self.given: dict[Operation, Callable[[Scope], SSAValue]] = {}
         """Ops whose value a template has computed already, and how to fetch it."""
-        self._lanes_of_local: dict[SSAValue, int] = {}
+        self._tile_of_local: dict[SSAValue, TileShape] = {}
 
     def sweeps(self, op: loop.Loop, vector: Vector | None) -> list[Sweep]:
         """One for each axis of a loop."""
@@ -49,9 +49,7 @@ class Tiler:
 
         def sweep(axis: Axis) -> Sweep:
             if vector is not None and axis in (vector.axis, vector.rows):
-                return Sweep(
-                    axis, vector.width, int(axis == vector.rows), conditions=conditions * (not vector.rows)
-                )
+                return Sweep(axis, vector.width, int(axis == vector.rows), conditions=conditions * (not vector.rows))
             return Sweep(axis, unroll=unroll)
 
         return [sweep(axis) for axis in op.axes.data]
@@ -73,9 +71,7 @@ class Tiler:
         builder, values = self.builder, self.values
         match op:
             case elem.ApplyOp():
-                return [
-                    builder.apply(op.FUNCTION.name, [values[x] for x in op.operands], dtype_of(op.result))
-                ]
+                return [builder.apply(op.FUNCTION.name, [values[x] for x in op.operands], dtype_of(op.result))]
             case loop.LoadOp():
                 return [builder.load(values[op.source], self._offset(op, scope), scope)]
             case loop.StoreOp():
@@ -92,8 +88,8 @@ class Tiler:
                 vector = self.plan.get(op)
                 return InnerLoop(op, vector, builder, self.block).build(self.sweeps(op, vector), scope)
             case loop.LocalOp():
-                lanes = self._lanes_of_local[op.result] = product(scope.tile).offset
-                return [builder.scratch(dtype_of(op.result), layout_of(op.result).count * lanes)]
+                self._tile_of_local[op.result] = scope.tile
+                return [builder.scratch(dtype_of(op.result), layout_of(op.result).count * product(scope.tile))]
             case loop.CheckDivisorOp():
                 divisor = values[op.divisor]
                 active = builder.where(scope.masks, scope, divisor, builder.constant(1, dtype_of(divisor)))
@@ -103,8 +99,10 @@ class Tiler:
     def _offset(self, access: loop.Access, scope: Scope) -> Expr:
         offset = scope.index(self.addresses[access])
         # A local of a vectorised loop has a copy for each lane, side by side.
-        lanes = self._lanes_of_local.get(access.tensor, 1)
-        return offset if lanes == 1 else offset * lanes + LANES[0]
+        tile = self._tile_of_local.get(access.tensor, ())
+        for lane, width in zip(reversed(LANES[: len(tile)]), tile, strict=True):
+            offset = offset * width + lane if width > 1 else offset
+        return offset
 
     def _bind_index(self, op: loop.BindIndexOp, scope: Scope) -> Scope:
         builder, value = self.builder, self.values[op.value]
@@ -113,11 +111,7 @@ class Tiler:
         builder.indirect_names.add(axis.name)
         properties = {"as": (axis,), "if": scope.masks}
         builder.insert(kernel.BindIndexOp.make([builder.broadcast(value, shape)], (), (), **properties))
-        return (
-            scope.counting(axis.name, 0, axis.extent)
-            .varying(axis.name, shape)
-            .at(op.index_name, Expr.of(axis.name))
-        )
+        return scope.counting(axis.name, 0, axis.extent).varying(axis.name, shape).at(op.index_name, Expr.of(axis.name))
 
     def _branch(self, op: loop.IfOp, scope: Scope) -> Values:
         conditions = [c for c in map(scope.index, op.conditions.data) if not scope.ranges.proves(c)]
@@ -141,7 +135,5 @@ class Tiler:
             return [self.builder.where(conditions, scope, a, b) for a, b in zip(chosen, fillers, strict=True)]
         for condition in conditions:
             others = self.block(op.otherwise.block, scope.masked([-condition - 1]))
-            chosen = [
-                self.builder.where([condition], scope, a, b) for a, b in zip(chosen, others, strict=True)
-            ]
+            chosen = [self.builder.where([condition], scope, a, b) for a, b in zip(chosen, others, strict=True)]
         return chosen

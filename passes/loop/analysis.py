@@ -30,13 +30,7 @@ def ranges_of(nest: loop.NestOp) -> Ranges:
     """The range of every name that a nest binds. Each is bound once, so one table serves all its scopes."""
     axes: list[Axis] = []
     for op in nest.walk():
-        axes += (
-            op.axes.data
-            if isinstance(op, loop.Loop)
-            else op.axis.data
-            if isinstance(op, loop.BindIndexOp)
-            else ()
-        )
+        axes += op.axes.data if isinstance(op, loop.Loop) else op.axis.data if isinstance(op, loop.BindIndexOp) else ()
     return Ranges().inside(axes)
 
 

@@ -21,9 +21,7 @@ Index = Sequence[Expr]
 class NestBuilder(BlockBuilder):
     YIELD = loop.YieldOp
 
-    def __init__(
-        self, sizes: Iterable[str], result_types: Sequence[Attribute], extents: Iterable[Expr]
-    ) -> None:
+    def __init__(self, sizes: Iterable[str], result_types: Sequence[Attribute], extents: Iterable[Expr]) -> None:
         super().__init__(Block(arg_types=result_types), sizes)
         self.outputs = self.block.args
         self.axes = self.new_axes(extents)
@@ -42,9 +40,7 @@ class NestBuilder(BlockBuilder):
     def load(self, tensor: SSAValue, index: Index) -> SSAValue:
         at = self.simplified(index)
         element = [TileType.of(dtype_of(tensor))]
-        return self.once(
-            (tensor, at), lambda: self.insert(loop.LoadOp.make([tensor], element, index=at)).result
-        )
+        return self.once((tensor, at), lambda: self.insert(loop.LoadOp.make([tensor], element, index=at)).result)
 
     def store(self, value: SSAValue, tensor: SSAValue, index: Index) -> None:
         at = self.simplified(index)
@@ -58,9 +54,7 @@ class NestBuilder(BlockBuilder):
         at = simplify(index, self.ranges)
         if at.constant is not None:
             return self.constant(at.constant, DType.I64)
-        return self.once(
-            at, lambda: self.insert(loop.ValueOp.make([], [TileType.of(DType.I64)], index=at)).result
-        )
+        return self.once(at, lambda: self.insert(loop.ValueOp.make([], [TileType.of(DType.I64)], index=at)).result)
 
     def bind_index(self, value: SSAValue, bound: Expr) -> Expr:
         """An index equal to `value`, checked to lie below `bound` unless that is certain."""
@@ -69,11 +63,7 @@ class NestBuilder(BlockBuilder):
             return known
         for use in value.uses:
             earlier = use.operation
-            if (
-                isinstance(earlier, loop.BindIndexOp)
-                and earlier.bound == bound
-                and (earlier, value) in self.known
-            ):
+            if isinstance(earlier, loop.BindIndexOp) and earlier.bound == bound and (earlier, value) in self.known:
                 return Expr.of(earlier.index_name)
         axes = self.new_axes([bound])
         op = self.insert(loop.BindIndexOp.make([value], (), (), **{"as": axes}))
@@ -104,16 +94,12 @@ class NestBuilder(BlockBuilder):
         if not needed:
             return then()
         outside = self.ranges.assuming([-needed[0] - 1]) if len(needed) == 1 else self.ranges
-        return self.insert(
-            loop.IfOp.of(needed, self._inner(inside, then), self._inner(outside, otherwise))
-        ).results
+        return self.insert(loop.IfOp.of(needed, self._inner(inside, then), self._inner(outside, otherwise))).results
 
     def contract(self, axis: Axis, rows: Index, columns: Index, lhs: Body, rhs: Body) -> SSAValue:
         """`rows` and `columns` are indices, whose axes take those roles."""
         ranges = self.ranges.inside([axis])
-        roles = [
-            [a.name for a in self.axes if any(a.name in e.names for e in side)] for side in (rows, columns)
-        ]
+        roles = [[a.name for a in self.axes if any(a.name in e.names for e in side)] for side in (rows, columns)]
         blocks = [self._inner(ranges, body, isolated=True) for body in (lhs, rhs)]
         return self.insert(loop.ContractOp.of(axis, roles[0], roles[1], *blocks)).result
 

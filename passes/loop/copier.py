@@ -74,9 +74,7 @@ class Copier:
         self.builder.store(value, self[tensor], index)
 
     def copy_loop(self, op: loop.ForOp) -> Values:
-        return self.builder.loop(
-            self.fresh_axes(op.axes.data), op.kinds.data, lambda: self.copy_block(op.block)
-        )
+        return self.builder.loop(self.fresh_axes(op.axes.data), op.kinds.data, lambda: self.copy_block(op.block))
 
     def copy_op(self, op: Operation) -> Values:
         builder = self.builder
@@ -94,17 +92,13 @@ class Copier:
             case loop.IfOp():
                 then, otherwise = op.then.block, op.otherwise.block
                 conditions = self.mapped(op.conditions.data)
-                return builder.branch(
-                    conditions, lambda: self.copy_block(then), lambda: self.copy_block(otherwise)
-                )
+                return builder.branch(conditions, lambda: self.copy_block(then), lambda: self.copy_block(otherwise))
             case loop.ContractOp():
                 (axis,) = self.fresh_axes(op.axes.data)
                 rows, columns = (self.mapped(map(Expr.of, side.data)) for side in (op.rows, op.columns))
                 lhs, rhs = op.lhs.block, op.rhs.block
                 return [
-                    builder.contract(
-                        axis, rows, columns, lambda: self.copy_block(lhs), lambda: self.copy_block(rhs)
-                    )
+                    builder.contract(axis, rows, columns, lambda: self.copy_block(lhs), lambda: self.copy_block(rhs))
                 ]
             case loop.ScanOp():
                 return [builder.scan(op.kind.data, self[op.input])]
@@ -113,9 +107,7 @@ class Copier:
             case loop.LocalOp():
                 return [builder.local(layout_of(op.result))]
             case loop.BindIndexOp():
-                self.names[op.index_name] = builder.bind_index(
-                    self[op.value], op.bound.substitute(self.names)
-                )
+                self.names[op.index_name] = builder.bind_index(self[op.value], op.bound.substitute(self.names))
             case loop.CheckDivisorOp():
                 builder.check_divisor(self[op.divisor])
         return ()

@@ -77,8 +77,7 @@ class _Fuser:
                 vertical,
                 ops=sum(1 for each in (earlier, nest) for _ in each.walk()),
                 iterations=self.entry.estimate(count(found.axes)),
-                demotes_axes=len(found.first) < len(earlier.axes.data)
-                or len(found.second) < len(nest.axes.data),
+                demotes_axes=len(found.first) < len(earlier.axes.data) or len(found.second) < len(nest.axes.data),
                 work=self.entry.estimate(work(earlier) + work(nest)),
             )
             if self.choices.should_fuse(candidate):
@@ -88,39 +87,23 @@ class _Fuser:
     def _partners(self, nest: loop.NestOp, inputs: list[SSAValue]) -> Iterator[tuple[loop.NestOp, bool]]:
         producers = dict.fromkeys(tensor.owner for tensor in inputs if isinstance(tensor.owner, loop.NestOp))
         if self.options.vertical:
-            yield from (
-                (each, True) for each in sorted(producers, key=self.position.__getitem__, reverse=True)
-            )
+            yield from ((each, True) for each in sorted(producers, key=self.position.__getitem__, reverse=True))
         if self.options.horizontal:
             iterations = self.entry.estimate(count(nest.axes.data))
-            large = (
-                tensor for tensor in inputs if self.entry.estimate(layout_of(tensor).count) >= iterations
-            )
+            large = (tensor for tensor in inputs if self.entry.estimate(layout_of(tensor).count) >= iterations)
             for sibling in dict.fromkeys(each for tensor in large for each in reversed(self.readers[tensor])):
-                if (
-                    sibling.parent
-                    and sibling not in producers
-                    and self.position[sibling] < self.position[nest]
-                ):
+                if sibling.parent and sibling not in producers and self.position[sibling] < self.position[nest]:
                     yield sibling, False
 
-    def _meeting_point(
-        self, first: loop.NestOp, second: loop.NestOp, inputs: list[SSAValue]
-    ) -> Operation | None:
+    def _meeting_point(self, first: loop.NestOp, second: loop.NestOp, inputs: list[SSAValue]) -> Operation | None:
         """Which of the two the fused nest can replace, given the ops that stand between them."""
         producers = (tensor.op for tensor in inputs if isinstance(tensor, OpResult))
         if all(self.position[producer] <= self.position[first] for producer in producers):
             return first
-        users = (
-            self.entry.block.find_ancestor_op_in_block(u.operation) for r in first.results for u in r.uses
-        )
-        return (
-            second if all(user and self.position[user] >= self.position[second] for user in users) else None
-        )
+        users = (self.entry.block.find_ancestor_op_in_block(u.operation) for r in first.results for u in r.uses)
+        return second if all(user and self.position[user] >= self.position[second] for user in users) else None
 
-    def _rewrite(
-        self, first: loop.NestOp, second: loop.NestOp, found: Match, anchor: Operation
-    ) -> loop.NestOp:
+    def _rewrite(self, first: loop.NestOp, second: loop.NestOp, found: Match, anchor: Operation) -> loop.NestOp:
         new = fused(first, second, found, self.entry)
         insert_before(anchor, new)
         new.location = fused_location([first, second]) or anchor.location

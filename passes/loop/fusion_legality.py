@@ -84,9 +84,7 @@ def _through(edge: Dependence, first: loop.NestOp, readers: Sequence[Axis]) -> M
     sizes = layout_of(load.source).names
     writer_names = sizes.union(first.defines_inside())
     reader_names = sizes.union(axis.name for axis in readers)
-    dims = [
-        d for d in range(len(shape)) if stored[d].names <= writer_names and loaded[d].names <= reader_names
-    ]
+    dims = [d for d in range(len(shape)) if stored[d].names <= writer_names and loaded[d].names <= reader_names]
     dims = [d for d in dims if not loaded[d].names <= sizes]
     writers = [axis for axis in first.axes.data if any(axis.name in stored[d].names for d in dims)]
     if tuple(writers) != first.axes.data[: len(writers)]:
@@ -97,9 +95,7 @@ def _through(edge: Dependence, first: loop.NestOp, readers: Sequence[Axis]) -> M
     if writer_places is None or reader_places is None or not count(writers) == count(readers) == total:
         return None
 
-    def derive(
-        flat: Expr, places: Mapping[str, Expr], axes: Sequence[Axis], shared: Sequence[Axis]
-    ) -> dict[str, Expr]:
+    def derive(flat: Expr, places: Mapping[str, Expr], axes: Sequence[Axis], shared: Sequence[Axis]) -> dict[str, Expr]:
         ranges = Ranges().inside(shared)
         return {name: simplify(flat // places[name] % extent, ranges) for name, extent in axes}
 
@@ -118,7 +114,5 @@ def _same_iteration(edge: Dependence, candidate: Match) -> bool:
     stored = [simplify(i.substitute(candidate.first), ranges) for i in store.index.data]
     loaded = [simplify(i.substitute(candidate.second), ranges) for i in load.index.data]
     outer = layout.names.union(axis.name for axis in candidate.axes)
-    dims = [
-        d for d, i in enumerate(stored) if i == loaded[d] and i.names <= outer and not i.names <= layout.names
-    ]
+    dims = [d for d, i in enumerate(stored) if i == loaded[d] and i.names <= outer and not i.names <= layout.names]
     return digits(_flat(stored, layout.shape, dims, candidate.axes), candidate.axes) is not None

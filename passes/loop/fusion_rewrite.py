@@ -24,9 +24,7 @@ def fused(first: loop.NestOp, second: loop.NestOp, match: Match, entry: Entry) -
     types = [*first.result_types, *second.result_types]
     builder = NestBuilder(entry.sizes, types, (axis.extent for axis in match.axes))
     shared = {old.name: Expr.of(new.name) for old, new in zip(match.axes, builder.axes, strict=True)}
-    tensors: dict[SSAValue, SSAValue] = dict(
-        zip([*first.block.args, *second.block.args], builder.outputs, strict=True)
-    )
+    tensors: dict[SSAValue, SSAValue] = dict(zip([*first.block.args, *second.block.args], builder.outputs, strict=True))
     tensors.update(zip(first.results, builder.outputs, strict=False))
 
     def copy(nest: loop.NestOp, names: Mapping[str, Expr]) -> None:
@@ -81,11 +79,7 @@ def _joinable_loops(nest: loop.NestOp) -> dict[loop.ForOp, loop.ForOp]:
                 waiting.append(op)
                 if isinstance(op, loop.BindIndexOp):  # its name may be needed anywhere below
                     group = []
-        elif (
-            group
-            and all(_can_join(each, op) for each in group)
-            and not any(_needs(op, each) for each in waiting)
-        ):
+        elif group and all(_can_join(each, op) for each in group) and not any(_needs(op, each) for each in waiting):
             followers[group[-1]] = op
             group.append(op)
             for each in reversed(waiting):
@@ -140,9 +134,7 @@ class _Joiner(Copier):
             return [self[value] for member in group for value in yielded(member.block)]
 
         results = self.builder.loop(axes, [kind for member in group for kind in member.kinds.data], body)
-        self.values.update(
-            zip((result for member in group for result in member.results), results, strict=True)
-        )
+        self.values.update(zip((result for member in group for result in member.results), results, strict=True))
         return ()
 
 
@@ -156,9 +148,7 @@ class _Localiser(Copier):
         for tensor in nest.block.args:
             if tensor in self.values:
                 continue
-            indices = [
-                use.operation.index.data for use in tensor.uses if isinstance(use.operation, loop.Access)
-            ]
+            indices = [use.operation.index.data for use in tensor.uses if isinstance(use.operation, loop.Access)]
             layout = layout_of(tensor)
             if len(indices) < 2:
                 self.unread.add(tensor)
@@ -167,9 +157,7 @@ class _Localiser(Copier):
             self.dims[tensor] = [
                 dim
                 for dim in layout.dense_order or range(len(layout.shape))
-                if not (
-                    indices[0][dim].names <= outer and all(index[dim] == indices[0][dim] for index in indices)
-                )
+                if not (indices[0][dim].names <= outer and all(index[dim] == indices[0][dim] for index in indices))
             ]
             shape = [layout.shape[dim] for dim in self.dims[tensor]]
             self.values[tensor] = self.builder.local(Layout.of(layout.dtype, shape))

@@ -76,11 +76,7 @@ def _defining_store(nest: loop.NestOp) -> loop.StoreOp | None:
             return None
         if isinstance(op, loop.ForOp) and not 0 < (count(op.axes.data).constant or 0) <= _LONGEST_REDUCTION:
             return None
-    named = [
-        (i.name, size)
-        for i, size in zip(store.index.data, layout_of(store.tensor).shape, strict=True)
-        if i != 0
-    ]
+    named = [(i.name, size) for i, size in zip(store.index.data, layout_of(store.tensor).shape, strict=True) if i != 0]
     return store if len(named) == len(nest.axes.data) and set(named) == set(nest.axes.data) else None
 
 
@@ -117,18 +113,12 @@ def _plan(
             stored.append(nest)
             demand.sites[id(nest)] = size
         for load in loads[nest]:
-            _add_demand(
-                demands[load.source], demand, load, formulas.get(nest), _elements_read(load, entry) / size
-            )
+            _add_demand(demands[load.source], demand, load, formulas.get(nest), _elements_read(load, entry) / size)
     return inlined, stored
 
 
 def _add_demand(
-    source: _Demand,
-    consumer: _Demand,
-    load: loop.LoadOp,
-    store: loop.StoreOp | None,
-    reads_per_element: float,
+    source: _Demand, consumer: _Demand, load: loop.LoadOp, store: loop.StoreOp | None, reads_per_element: float
 ) -> None:
     # A load at the consumer's own index is the same place of use, so a diamond is counted once.
     same_index = store is not None and load.parent is store.parent and load.index == store.index
@@ -177,9 +167,7 @@ class _Inliner(Copier):
         return self.builder.once((tensor, at), lambda: self._compute(self.inlined[tensor], at))
 
     def _compute(self, store: loop.StoreOp, index: Index) -> SSAValue:
-        names = {
-            axis.name: i for axis, i in zip(store.index.data, index, strict=True) if axis.name is not None
-        }
+        names = {axis.name: i for axis, i in zip(store.index.data, index, strict=True) if axis.name is not None}
         producer = _Inliner(self.builder, names)
         producer.inlined = self.inlined
         assert store.parent is not None

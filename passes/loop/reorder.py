@@ -49,11 +49,7 @@ def _best_order(op: loop.Loop, nest: loop.NestOp, free: list[int], entry: Entry)
     for access in accesses(op):
         layout = layout_of(access.tensor)
         adaptable = any(access.tensor is nest.block.args[result] for result in free)
-        weight = (
-            0.5
-            if adaptable
-            else entry.estimate(layout.count) * (1.5 if isinstance(access, loop.StoreOp) else 1)
-        )
+        weight = 0.5 if adaptable else entry.estimate(layout.count) * (1.5 if isinstance(access, loop.StoreOp) else 1)
         offset = layout.offset(access.index.data)
         steps = {axis: typical_step(offset, axis.name, entry) for axis in axes}
         for outer, inner in votes:

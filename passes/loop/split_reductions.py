@@ -39,9 +39,7 @@ class SplitReductions(ModulePass):
         for nest in nests(entry):
             if (reduction := _only_reduction(nest)) is not None:
                 outputs, length = (entry.estimate(count(each.axes.data)) for each in (nest, reduction))
-                pieces = min(
-                    choices.split_factor(outputs, length), entry.estimate(reduction.axes.data[0].extent)
-                )
+                pieces = min(choices.split_factor(outputs, length), entry.estimate(reduction.axes.data[0].extent))
                 if pieces > 1:
                     _split(nest, reduction, pieces, entry)
 
@@ -72,9 +70,7 @@ def _split(nest: loop.NestOp, reduction: loop.ForOp, pieces: int, entry: Entry) 
         return [builder.constant(kind.identity(dtype), dtype) for kind, dtype in kinds]
 
     def body() -> Values:
-        return builder.branch(
-            [first.extent - 1 - position], lambda: copier.copy_block(reduction.block), identities
-        )
+        return builder.branch([first.extent - 1 - position], lambda: copier.copy_block(reduction.block), identities)
 
     totals = builder.loop([step, *copier.fresh_axes(others)], reduction.kinds.data, body)
     for total, output in zip(totals, builder.outputs, strict=True):

@@ -106,13 +106,7 @@ class ErraticChoices(toroid.Choices):
 
     def matmul_blocking(self, batch, m, n, k, element_bytes):
         lanes, choose = self.target.vector_bytes // element_bytes, self.random.choice
-        sizes = (
-            choose([1, 3, 6]),
-            lanes * choose([1, 2]),
-            choose([1, 2, 5]),
-            choose([1, 2]),
-            lanes * choose([1, 3]),
-        )
+        sizes = (choose([1, 3, 6]), lanes * choose([1, 2]), choose([1, 2, 5]), choose([1, 2]), lanes * choose([1, 3]))
         return choose([MatmulBlocking(*sizes)] * 3 + [None])
 
 

@@ -1,14 +1,6 @@
 """The ATen and prims operators that map straight to graph ops. All others are decomposed, or run as externs."""
 
-from toroid.frontends.pytorch.lowerings import (
-    contractions,
-    creation,
-    indexing,
-    pointwise,
-    pooling,
-    reductions,
-    views,
-)
+from toroid.frontends.pytorch.lowerings import contractions, creation, indexing, pointwise, pooling, reductions, views
 
 LOWERINGS = {
     name: lowering

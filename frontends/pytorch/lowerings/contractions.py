@@ -56,9 +56,7 @@ def attention(
     if attn_mask is not None:
         scores += attn_mask.cast(wide)
     if is_causal:
-        scores = (graph.iota(shape_of(scores), 3) <= graph.iota(shape_of(scores), 2)).select(
-            scores, -math.inf
-        )
+        scores = (graph.iota(shape_of(scores), 3) <= graph.iota(shape_of(scores), 2)).select(scores, -math.inf)
     # A row with every key masked gives zeros.
     (top,) = graph.reduce(scores, "max", [3], keep=True)
     top = top.apply("eq", -math.inf).select(0, top)

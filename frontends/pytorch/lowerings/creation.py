@@ -17,9 +17,7 @@ def _filled(call: Call, value: Operand) -> Term:
     return call.graph.tensor(value, call.dtype, call.shape)
 
 
-@lowers(
-    "clone alias detach lift_fresh lift_fresh_copy _to_copy prims.clone prims.convert_element_type prims.view_of"
-)
+@lowers("clone alias detach lift_fresh lift_fresh_copy _to_copy prims.clone prims.convert_element_type prims.view_of")
 def same(call: Call, x: Term, *_: Any, **options: Any) -> Term:
     return x
 
@@ -39,9 +37,7 @@ def scalar_tensor(call: Call, value: Operand, **options: Any) -> Term:
     return _filled(call, value)
 
 
-@lowers(
-    "zeros zeros_like new_zeros zero empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
-)
+@lowers("zeros zeros_like new_zeros zero empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 def zeros(call: Call, *_: Any, **options: Any) -> Term:
     return _filled(call, 0)
 

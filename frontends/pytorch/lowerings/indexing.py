@@ -31,9 +31,7 @@ def _along(call: Call, x: Term, dim: int, positions: Term) -> Term:
 def index_select(call: Call, x: Term, dim: int, index: Term) -> Term:
     if not call.shape:
         return _along(call, x, dim, call.graph.reshape(index, ()))
-    return _along(
-        call, x, dim, call.graph.broadcast(index, [wrapped(dim, rank_of(x))] * rank_of(index), call.shape)
-    )
+    return _along(call, x, dim, call.graph.broadcast(index, [wrapped(dim, rank_of(x))] * rank_of(index), call.shape))
 
 
 @lowers("gather")
@@ -59,9 +57,7 @@ def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
             positions = given[dim].cast(DType.I64)
             positions = (positions < 0).select(positions + graph.tensor(size, DType.I64), positions)
             sources.append(
-                graph.broadcast(
-                    positions, range(first + width - rank_of(positions), first + width), call.shape
-                )
+                graph.broadcast(positions, range(first + width - rank_of(positions), first + width), call.shape)
             )
         else:
             sources.append(next(others))

@@ -90,10 +90,7 @@ _formula("sigmoid", lambda x: 1 / ((-x).apply("exp") + 1))
 _formula("silu", lambda x: x / ((-x).apply("exp") + 1))
 _formula("log2 prims.log2", lambda x: x.apply("log") * (1 / math.log(2)))
 _formula("log10 prims.log10", lambda x: x.apply("log") * (1 / math.log(10)))
-_formula(
-    "sign sgn prims.sign",
-    lambda x: x if x.dtype is DType.BOOL else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
-)
+_formula("sign sgn prims.sign", lambda x: x if x.dtype is DType.BOOL else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype))
 _formula("fmax prims.fmax", lambda a, b: ((a < b) | a.is_nan()).select(b, a))
 _formula("fmin prims.fmin", lambda a, b: ((b < a) | a.is_nan()).select(b, a))
 _comparison("eq", lambda a, b: a.apply("eq", b))
@@ -201,9 +198,7 @@ def isnan(call: Call, x: Term) -> Term:
 
 @lowers("isinf")
 def isinf(call: Call, x: Term) -> Term:
-    return (
-        abs(x).apply("eq", math.inf) if x.dtype.is_float else call.graph.full(False, DType.BOOL, call.shape)
-    )
+    return abs(x).apply("eq", math.inf) if x.dtype.is_float else call.graph.full(False, DType.BOOL, call.shape)
 
 
 @lowers("prims.isfinite")

@@ -75,9 +75,7 @@ def _max_pool(rank: int) -> None:
         ties = windows.apply("eq", graph.broadcast(largest, range(rank_of(largest)), shape_of(windows)))
         position = pool.reduced(ties.select(positions, nowhere), "min")
         if x.dtype.is_float:
-            position = largest.is_nan().select(
-                pool.reduced(windows.is_nan().select(positions, -1), "max"), position
-            )
+            position = largest.is_nan().select(pool.reduced(windows.is_nan().select(positions, -1), "max"), position)
         return [largest, position]
 
     lowers(f"max_pool{rank}d_with_indices")(lower)

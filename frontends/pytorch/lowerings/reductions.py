@@ -50,9 +50,7 @@ def _located(name: str) -> None:
     def with_position(call: Call, x: Term, dim: int | None = None, keepdim: bool = False) -> list[Term]:
         if dim is None or not rank_of(x):
             x, dim = call.graph.reshape(x, [layout_of(x.value).count]), 0
-        return [
-            call.graph.reshape(part, call.shape) for part in call.graph.reduce(x, f"arg{name}", _dims(x, dim))
-        ]
+        return [call.graph.reshape(part, call.shape) for part in call.graph.reduce(x, f"arg{name}", _dims(x, dim))]
 
     def position(call: Call, x: Term, dim: int | None = None, keepdim: bool = False) -> Term:
         return with_position(call, x, dim)[1]
@@ -118,7 +116,5 @@ def std_mean(
 
 
 @lowers("std.correction")
-def std(
-    call: Call, x: Term, dim: Dims = None, correction: Operand | None = None, keepdim: bool = False
-) -> Term:
+def std(call: Call, x: Term, dim: Dims = None, correction: Operand | None = None, keepdim: bool = False) -> Term:
     return std_mean(call, x, dim, correction)[0]

@@ -15,9 +15,7 @@ from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, wrapp
 lowers = Registry()
 
 
-@lowers(
-    "view.default _unsafe_view _reshape_alias view_copy.default squeeze unsqueeze squeeze_copy unsqueeze_copy"
-)
+@lowers("view.default _unsafe_view _reshape_alias view_copy.default squeeze unsqueeze squeeze_copy unsqueeze_copy")
 @lowers("prims.reshape prims.squeeze prims.split_dim prims.collapse prims.collapse_view")
 def reshape(call: Call, x: Term, *_: Any) -> Term:
     return call.graph.reshape(x, call.shape)
@@ -27,9 +25,7 @@ def reshape(call: Call, x: Term, *_: Any) -> Term:
 def as_strided(call: Call, x: Term, size: Any, stride: Any, storage_offset: Any = None) -> Term:
     """Only the form that decompositions use in place of a reshape. The importer handles the rest."""
     result, whole = call.results[0], call.results[0].count == layout_of(x.value).count
-    if storage_offset is not None or not (
-        whole and result.is_contiguous and call.traced_arguments[0].is_contiguous()
-    ):
+    if storage_offset is not None or not (whole and result.is_contiguous and call.traced_arguments[0].is_contiguous()):
         raise Unsupported("as_strided inside a decomposition")
     return reshape(call, x)
 
@@ -172,31 +168,20 @@ def roll(call: Call, x: Term, shifts: Sequence[ExprLike], dims: Sequence[int] = 
 def _patched(call: Call, base: Term, patch: Term, dim: int, start: Expr) -> Term:
     graph, size, length = call.graph, call.shape[dim], shape_of(patch)[dim]
     start = simplify(minimum(start, size), graph.ranges) if length == 0 else start
-    before, after = (
-        graph.slice(base, dim, 0, start),
-        graph.slice(base, dim, start + length, size - start - length),
-    )
+    before, after = (graph.slice(base, dim, 0, start), graph.slice(base, dim, start + length, size - start - length))
     return graph.concat([before, patch.cast(call.dtype), after], dim, call.shape)
 
 
 @lowers("select_scatter")
 def select_scatter(call: Call, base: Term, patch: Term, dim: int, index: ExprLike) -> Term:
     dim = wrapped(dim, rank_of(base))
-    row = call.graph.reshape(
-        call.graph.expand(patch, replaced(call.shape, dim)), replaced(call.shape, dim, 1)
-    )
+    row = call.graph.reshape(call.graph.expand(patch, replaced(call.shape, dim)), replaced(call.shape, dim, 1))
     return _patched(call, base, row, dim, _position(call, index, call.shape[dim]))
 
 
 @lowers("slice_scatter")
 def slice_scatter(
-    call: Call,
-    base: Term,
-    patch: Term,
-    dim: int = 0,
-    start: ExprLike | None = None,
-    end: Any = None,
-    step: int = 1,
+    call: Call, base: Term, patch: Term, dim: int = 0, start: ExprLike | None = None, end: Any = None, step: int = 1
 ) -> Term:
     graph, dim = call.graph, wrapped(dim, rank_of(base))
     first, length = _position(call, start, call.shape[dim]), shape_of(patch)[dim]
@@ -204,9 +189,7 @@ def slice_scatter(
         return _patched(call, base, patch, dim, first)
     # Repeat each element of the patch `step` times, and keep it where it is the first of its repeats.
     stretched = replaced(shape_of(patch), dim, length, step)
-    repeated = graph.broadcast(
-        patch.cast(call.dtype), (d + (d > dim) for d in range(rank_of(patch))), stretched
-    )
+    repeated = graph.broadcast(patch.cast(call.dtype), (d + (d > dim) for d in range(rank_of(patch))), stretched)
     chosen = graph.iota(stretched, dim + 1).apply("eq", 0)
     flat, low = replaced(shape_of(patch), dim, length * step), replaced([ZERO] * rank_of(base), dim, first)
     mask, values = (graph.pad(graph.reshape(x, flat), low, call.shape, 0) for x in (chosen, repeated))

@@ -1,0 +1,38 @@
+"""The docs' Python runs, and their IR is what the commands beside it print."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from toroid.dialects.elementwise.functions import FUNCTIONS
+from toroid.passes.context import PassContext
+from toroid.passes.pipeline import PASSES
+from toroid.tools import opt
+
+ROOT = Path(__file__).parent.parent
+DOCS = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
+SESSIONS = re.findall(r"```sh\ntoroid-opt (.*)\n```\n```mlir\n((?s:.*?))```", DOCS["architecture"])
+SCRIPTS = re.findall(r"```python\n(.*?)```", DOCS["usage"] + DOCS["tools"], re.DOTALL)
+
+
+@pytest.mark.parametrize("at", range(len(SESSIONS)))
+def test_the_ir_shown_is_what_is_printed(at, capsys, monkeypatch):
+    arguments, shown = SESSIONS[at]
+    monkeypatch.chdir(ROOT)
+    assert opt.main(shlex.split(arguments)) == 0
+    pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
+    assert re.search(pattern, " ".join(capsys.readouterr().out.split()))
+
+
+@pytest.mark.parametrize("at", range(len(SCRIPTS)))
+def test_the_python_runs_without_remarks(at, caplog):
+    exec(SCRIPTS[at], {"__name__": __name__})
+    assert not [record for record in caplog.records if record.name == "toroid"]
+
+
+def test_every_op_and_pass_is_listed():
+    ops = [op.name for op in PassContext().loaded_ops if op.dialect_name() in ("graph", "loop", "kernel", "host")]
+    assert [name for name in (*ops, *(f"`{name}`" for name in FUNCTIONS)) if name not in DOCS["ir"]] == []
+    assert [name for name in PASSES if f"`{name}`" not in DOCS["architecture"]] == []
