@@ -100,6 +100,14 @@ def test_sizes_that_do_not_fit_are_refused_at_the_call(target):
         program(ones(5), -1)
 
 
+def test_autograd_learns_of_an_overwritten_argument():
+    weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
+    program, loss = toroid.compile(toroid.from_torch(lambda x: x.add_(1), [x])), (weight * x).sum()
+    program(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_bfloat16_arrays():
     x = np.arange(6).reshape(2, 3).astype(ml_dtypes.bfloat16)
     np.testing.assert_array_equal(toroid.compile(AXPY.replace("f32", "bf16"))(x, x), x + x)

@@ -47,6 +47,7 @@ class Program:
         for at in self._signature.overwritten:
             if conformed[at] is not arguments[at]:
                 arrays.copy(conformed[at], arguments[at])
+            arrays.note_write(arguments[at])
         return results
 
     def _run_unchecked(self, arrays: Arrays, arguments: Sequence[Any]) -> list[Any]:

@@ -50,6 +50,10 @@ class Arrays(ABC):
     @abstractmethod
     def from_numpy(self, array: Any) -> Any: ...
 
+    @abstractmethod
+    def note_write(self, array: Any) -> None:
+        """Tell the library that native code has changed an array."""
+
     def laid_out(self, array: Any, dtype: DType, shape: Dims, strides: Dims) -> Any:
         """A copy with these strides."""
         result = self.empty(dtype, shape, strides)
@@ -91,6 +95,9 @@ class NumpyArrays(Arrays):
         first = as_strided(bits, (offset + 1,), (array.itemsize,))[offset:]
         return as_strided(first, shape, [stride * array.itemsize for stride in strides]).view(array.dtype)
 
+    def note_write(self, array: Any) -> None:
+        """NumPy keeps no record."""
+
     def to_numpy(self, array: Any) -> Any:
         return array
 
@@ -131,10 +138,13 @@ class TorchArrays(Arrays):
             return array
         return array.as_strided(shape, strides, array.storage_offset() + offset)
 
+    def note_write(self, array: Any) -> None:
+        self.torch.autograd.graph.increment_version(array)
+
     def to_numpy(self, array: Any) -> Any:
         if array.dtype is self.torch.bfloat16:
             return array.detach().view(self.torch.int16).numpy().view(DType.BF16.numpy)
-        return array.detach().numpy()
+        return array.detach().resolve_neg().numpy()
 
     def from_numpy(self, array: Any) -> Any:
         array = array if array.flags.writeable else array.copy(order="K")

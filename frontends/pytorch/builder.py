@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
@@ -35,6 +36,12 @@ def replaced(shape: Sequence[Expr], dim: int, *sizes: ExprLike) -> Shape:
     return (*shape[:dim], *as_exprs(sizes), *shape[dim + 1 :])
 
 
+def _check_convertible(value: object, dtype: DType) -> None:
+    """What is refused here goes to ATen, which knows what to raise."""
+    if not isinstance(value, Number) or (dtype.kind in "iu" and not math.isfinite(value)):
+        raise Unsupported(f"{value!r} as {dtype}")
+
+
 class GraphBuilder:
     def __init__(self, block: Block, hints: Mapping[str, int]) -> None:
         self.block = block
@@ -62,6 +69,7 @@ class GraphBuilder:
         return negative
 
     def full(self, value: Number, dtype: DType, shape: Iterable[ExprLike] = ()) -> Term:
+        _check_convertible(value, dtype)
         return self.insert(elem.ConstantOp.of(value, TensorType.of(dtype, shape)))[0]
 
     def constant(self, value: Number, like: Term) -> Term:
@@ -72,8 +80,6 @@ class GraphBuilder:
         if isinstance(value, Expr):
             value = self._op(graph.SizeOp, [], (), value=value) if value.constant is None else value.constant
         if not isinstance(value, Term):
-            if not isinstance(value, Number):
-                raise Unsupported(f"the operand {value!r}")
             return self.full(value, dtype, shape or ())
         return value.cast(dtype) if shape is None else self.expand(value.cast(dtype), shape)
 
@@ -121,6 +127,7 @@ class GraphBuilder:
         return self._op(graph.SliceOp, [x], replaced(shape_of(x), dim, length), start=starts, step=steps)
 
     def pad(self, x: Term, low: Iterable[ExprLike], shape: Shape, value: Number) -> Term:
+        _check_convertible(value, x.dtype)
         return self._op(graph.PadOp, [x], shape, low=as_exprs(low), value=Scalar.of(x.dtype.convert(value)).data)
 
     def concat(self, parts: Sequence[Term], dim: int, shape: Shape) -> Term:

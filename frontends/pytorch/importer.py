@@ -7,6 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -131,13 +132,11 @@ class _Importer:
         elif node.target is not aten._assert_tensor_metadata.default:
             self.terms[node] = tree_unflatten(self._call(node), tree_structure(traced))
 
-    def _argument(self, node: Node) -> Any:
-        """What a decomposition receives for a node."""
+    def _argument(self, node: Node, bound: dict[int, Node]) -> Any:
+        """What a decomposition receives for a node. `bound` has the other arguments of the call, by identity."""
         traced = _traced(node)
         if isinstance(traced, torch.Tensor):
-            if any(
-                other is not node and _traced(other) is traced for user in node.users for other in user.all_input_nodes
-            ):
+            if bound.setdefault(id(traced), node) is not node:
                 traced = traced.detach()  # two values need two identities
             self.operators.bind(traced, self.terms[node])
         elif traced is None and self.terms.get(node) is not None:
@@ -146,7 +145,7 @@ class _Importer:
 
     def _call(self, node: Node) -> list[Term | None]:
         op, traced = node.target, _traced(node)
-        args, kwargs = map_arg((node.args, node.kwargs), self._argument)
+        args, kwargs = map_arg((node.args, node.kwargs), partial(self._argument, bound={}))
         used = _used_results(node)
         if str(op).removeprefix("aten.").startswith(_READS_STORAGE):
             return self._storage_call(node, args, kwargs, used)
@@ -176,7 +175,9 @@ class _Importer:
             view, offset = self.symbols.layout(traced), self._offset(traced, root)
             absolute = len(args) > 3 and args[3] is not None
             if is_input and absolute:  # only the caller's tensor knows where its storage starts
-                return call_extern(self.operators, node.target, (self._argument(root), *args[1:]), kwargs, traced, used)
+                return call_extern(
+                    self.operators, node.target, (self._argument(root, {}), *args[1:]), kwargs, traced, used
+                )
             inside = (offset + view.span - layout.count).evaluate(self.symbols.hints) <= 0
             if layout.dense_order is not None and inside:
                 return [self._strided(self.terms[root], layout, view, offset)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -145,15 +145,19 @@ class Operators:
             raise Unsupported(str(op))
         return result
 
-    def _tracing(self) -> contextlib.ExitStack:
-        stack, shapes = contextlib.ExitStack(), self.fake_mode.shape_env
-        for context in (torch.no_grad(), torch._C._DisableAutocast(), self.fake_mode, _Recorder(self)):
-            stack.enter_context(context)
-        if self.symbols.exprs and shapes is not None:
-            stack.enter_context(enable_python_dispatcher())
+    @contextlib.contextmanager
+    def _tracing(self) -> Iterator[None]:
+        contexts: list[Any] = [torch.no_grad(), torch._C._DisableAutocast(), self.fake_mode, _Recorder(self)]
+        if self.symbols.exprs and (shapes := self.fake_mode.shape_env) is not None:
+            contexts.append(enable_python_dispatcher())
             if not self._may_guard:
-                stack.enter_context(shapes.error_on_new_guards())
-        return stack
+                if not hasattr(shapes, "error_on_new_guards"):  # PyTorch 2.11
+                    raise Unsupported("a decomposition that might add guards too late")
+                contexts.append(shapes.error_on_new_guards())
+        with contextlib.ExitStack() as stack:
+            for context in contexts:
+                stack.enter_context(context)
+            yield
 
 
 class _Recorder(TorchDispatchMode):
