@@ -427,6 +427,14 @@ class AliasOp(AliasBase):
     result = result_def(TensorType)
 
 
+def requirements_of(op: Op) -> list[Expr]:
+    """All that an op on tensors needs of the sizes: its own requirements, and that its shapes make sense."""
+    sizes = [size for result in op.results for size in shape_of(result)]
+    divisors = [call.right - 1 for expr in (*sizes, *op.exprs()) for call in expr.calls() if call.divides]
+    own = op.requirements() if isinstance(op, GraphOp) else ()
+    return [condition for condition in (*divisors, *sizes, *own) if condition.constant is None]
+
+
 def is_aliased(value: SSAValue) -> bool:
     """Whether the memory of a value matters, and not only its elements."""
     return any(isinstance(use.operation, AliasBase) for use in value.uses)

@@ -100,6 +100,24 @@ def test_sizes_that_do_not_fit_are_refused_at_the_call(target):
         program(ones(5), -1)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_size_that_would_be_negative_is_refused(target):
+    text = """
+    func.func @main(%x: !graph.tensor<f32[n]>) -> !graph.tensor<f32[]> {
+      %y = graph.pad %x low [0] value 0.0 : f32[n - 5]
+      %z = graph.reduce %y kind add dims [0] : f32[]
+      func.return %z : !graph.tensor<f32[]>
+    }"""
+    with pytest.raises(ValueError, match="needs n >= 5, but the arguments give n = 2"):
+        toroid.compile(text, target=target)(ones(2))
+
+
+def test_from_torch_names_arguments_after_parameters():
+    program = toroid.compile(toroid.from_torch(lambda scale, weight: weight * scale, (2, torch.ones(3))))
+    with pytest.raises(TypeError, match=r"argument 0 \(%weight\)"):
+        program(torch.ones(3).double())
+
+
 def test_autograd_learns_of_an_overwritten_argument():
     weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
     program, loss = toroid.compile(toroid.from_torch(lambda x: x.add_(1), [x])), (weight * x).sum()

@@ -13,12 +13,13 @@ from toroid.dialects import elem, graph
 from toroid.dialects.elementwise.functions import evaluate
 from toroid.dialects.elementwise.reductions import REDUCTIONS
 from toroid.dialects.errors import bounds_error, division_error
+from toroid.dialects.op import Op
 from toroid.dialects.types import dtype_of, layout_of
 
 
 def run_graph_op(op: Operation, operands: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
-    if isinstance(op, graph.GraphOp):
-        check_requirements(op, list(op.requirements()), sizes)
+    assert isinstance(op, Op)
+    check_requirements(op, graph.requirements_of(op), sizes)
     shape, _ = layout_of(op.results[0]).evaluate(sizes)
     if isinstance(op, graph.ReduceOp):
         return [part.reshape(shape) for part in op.reduction.reduce(operands[0], op.dims.data, dtype_of(op.input))]

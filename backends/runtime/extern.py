@@ -21,7 +21,7 @@ class ExternCall:
         try:
             self.tensors = torch_arrays()
         except ImportError:
-            raise CompileError(f"calling {self.name} needs PyTorch: pip install 'toroid[torch]'", op) from None
+            raise CompileError(f"calling {self.name} needs PyTorch, which is not installed", op) from None
         namespace, name, overload = self.template.operator
         try:
             self.operator = getattr(getattr(getattr(self.tensors.torch.ops, namespace), name), overload)

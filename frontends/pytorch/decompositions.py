@@ -23,5 +23,5 @@ _DISAGREE_WITH_EAGER = {"linspace": "rounds an integer range in another way"}
 def decompositions() -> Mapping[Any, Callable[..., Any]]:
     """Those that lead to Core ATen, and those of some Core ATen operators that have no lowering here."""
     extra = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
-    stock = {**_core_aten_decompositions_post_autograd(), **get_decompositions(extra)}
+    stock: dict[Any, Callable[..., Any]] = {**_core_aten_decompositions_post_autograd(), **get_decompositions(extra)}
     return {op: each for op, each in stock.items() if op.overloadpacket.__name__ not in _DISAGREE_WITH_EAGER}

@@ -121,7 +121,7 @@ class _Importer:
         elif isinstance(traced, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
             # Its users read the traced expression, which must not come from a tensor's contents.
             if torch.Tag.data_dependent_output in getattr(node.target, "tags", ()):
-                raise Unsupported("reading a number out of a tensor")
+                raise Unsupported("a number read out of a tensor")
         elif node.target is operator.getitem:
             source, position = node.args
             self.terms[node] = self.terms[source][position]  # type: ignore[index]
@@ -200,10 +200,10 @@ class _Importer:
         """Functionalisation leaves one `copy_` for each input that the program writes to."""
         target, source = node.args[:2]
         if not (isinstance(target, Node) and isinstance(source, Node) and target.op == "placeholder"):
-            raise Unsupported("writing to a tensor that is not an argument")
+            raise Unsupported("a write to a tensor that is not an argument")
         layout = layout_of(self.terms[target].value)
         if layout.overlaps:
-            raise Unsupported("writing to a tensor whose elements overlap")
+            raise Unsupported("a write to a tensor whose elements overlap")
         self.terms[node] = self.updates[target] = self.builder.laid_out(self.terms[source].cast(layout.dtype), layout)
 
     def finish(self, outputs: Sequence[Any], input_views: Mapping[int, tuple[int, Any]]) -> Imported:
@@ -251,7 +251,7 @@ class _Importer:
 
     def _alias(self, view: torch.Tensor, root: Node, roots: dict[Node, SSAValue]) -> SSAValue:
         if view.dtype != _traced(root).dtype:
-            raise Unsupported("returning a view of another dtype")
+            raise Unsupported("a result that is a view of another dtype")
         if root.op == "placeholder":
             roots[root] = self.terms[root].value
         elif root not in roots:

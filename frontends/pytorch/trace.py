@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import traceback
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from xdsl.dialects.builtin import ModuleOp
 
+from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.verify import verify
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
@@ -46,11 +48,23 @@ def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
     try:
         imported = import_graph(functional, input_views=_input_views(eager))
     except UnsupportedGraph as error:
-        raise CompileError(f"Toroid does not compile {error}", error.location) from None
+        raise CompileError(f"Toroid does not compile a graph with {error}", error.location) from None
     if imported.constants:
         raise TypeError(f"result {min(imported.constants)} of the function is not a tensor")
+    names = _parameter_names(function, args)
+    for argument, at in zip(Entry(imported.module).block.args, positions, strict=True):
+        argument.name_hint = names[at] if argument.is_valid_name(names[at]) else None
     verify(imported.module)
     return imported.module
+
+
+def _parameter_names(function: Callable[..., Any], args: Sequence[Any]) -> list[str | None]:
+    """For each leaf of `args`, the parameter that receives it."""
+    try:
+        given = inspect.signature(getattr(function, "forward", function)).bind(*args).arguments
+    except (TypeError, ValueError):  # a built-in has no signature
+        return [None] * len(tree_leaves(args))
+    return [name for name, value in given.items() for _ in tree_leaves(value)]
 
 
 def _placeholder_like(tensor: torch.Tensor) -> torch.Tensor:

@@ -40,13 +40,12 @@ class GraphToLoop(ModulePass):
         entry, ranges = Entry(op), Ranges()
         required: set[Expr] = set()
         for each in entry.block.ops:
-            if isinstance(each, graph.GraphOp):
-                unproved = [c for c in each.requirements() if c not in required and not ranges.proves(c)]
-                if unproved:
-                    insert_before(each, host.RequireOp.make(conditions=tuple(dict.fromkeys(unproved))))
-                    required.update(unproved)
-            if isinstance(each, graph.GraphOp | elem.ApplyOp | elem.ConstantOp):
-                replace(each, _lower(each, entry))
+            if not isinstance(each, graph.GraphOp | elem.ApplyOp | elem.ConstantOp):
+                continue
+            if unproved := [c for c in graph.requirements_of(each) if c not in required and not ranges.proves(c)]:
+                insert_before(each, host.RequireOp.make(conditions=tuple(dict.fromkeys(unproved))))
+                required.update(unproved)
+            replace(each, _lower(each, entry))
 
 
 def _index(shape: Iterable[Expr], axes: Iterable[Axis]) -> list[Expr]:
