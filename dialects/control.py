@@ -71,3 +71,13 @@ class BindIndexBase(Op):
     def verify_(self) -> None:
         require(len(self.axis.data) == 1, "expected exactly one name")
         require(dtype_of(self.value) is DType.I64, "an index must be i64")
+
+
+class CheckDivisorBase(Op):
+    """Fail the call with a division error if an integer, or any lane of a tile of them, is zero."""
+
+    HAS_EFFECT: ClassVar = True
+    divisor = operand_def(TileType)
+
+    def verify_(self) -> None:
+        require(dtype_of(self.divisor).kind in "iu", "the divisor must be an integer")

@@ -41,7 +41,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
 from toroid.dialects import op as base
-from toroid.dialects.control import BindIndexBase, IfBase
+from toroid.dialects.control import BindIndexBase, CheckDivisorBase, IfBase
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import reduction_named
 from toroid.dialects.errors import CompileError
@@ -408,15 +408,8 @@ class BindIndexOp(BindIndexBase, Lanewise):
 
 
 @irdl_op_definition
-class CheckDivisorOp(Op):
-    """Fail the call with a division error if any lane is zero."""
-
+class CheckDivisorOp(CheckDivisorBase):
     name = "kernel.check_divisor"
-    HAS_EFFECT: ClassVar = True
-    divisor = operand_def(TileType)
-
-    def verify_(self) -> None:
-        require(dtype_of(self.divisor).kind in "iu", "the divisor must be an integer")
 
 
 @irdl_op_definition

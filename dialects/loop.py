@@ -47,7 +47,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 
 from toroid.dialects import op as base
-from toroid.dialects.control import BindIndexBase, IfBase
+from toroid.dialects.control import BindIndexBase, CheckDivisorBase, IfBase
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, reduction_named
 from toroid.dialects.errors import CompileError
@@ -350,15 +350,8 @@ class BindIndexOp(BindIndexBase):
 
 
 @irdl_op_definition
-class CheckDivisorOp(Op):
-    """Fail the call with a division error if an integer is zero."""
-
+class CheckDivisorOp(CheckDivisorBase):
     name = "loop.check_divisor"
-    HAS_EFFECT: ClassVar = True
-    divisor = operand_def(TileType)
-
-    def verify_(self) -> None:
-        require(dtype_of(self.divisor).kind in "iu", "the divisor must be an integer")
 
 
 def is_internal(tensor: SSAValue) -> bool:

@@ -145,10 +145,11 @@ class ToroidOpt(xDSLOptMain):
 
 
 def _chunks(text: str) -> Iterator[tuple[int, str]]:
-    """Each part, and the line that it starts on."""
+    """Each part that holds more than comments, and the line that it starts on."""
     line = 1
     for chunk in re.split(rf"(?m)^[ \t]*{_SEPARATOR}+[ \t\r]*$", text):
-        yield line, chunk
+        if re.search(r"(?m)^[ \t]*(?!//)\S", chunk):
+            yield line, chunk
         line += chunk.count("\n")
 
 

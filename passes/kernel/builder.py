@@ -106,6 +106,8 @@ class KernelBuilder(BlockBuilder):
         self.insert(kernel.StoreOp.make([self.broadcast(value, shape), buffer], offset=offset, conditions=scope.masks))
 
     def value(self, index: Expr, scope: Scope) -> SSAValue:
+        if index.constant is not None:
+            return self.constant(index.constant, DType.I64)
         return self.insert(
             kernel.ValueOp.make([], [TileType.of(DType.I64, scope.shape_of([index]))], index=index)
         ).result

@@ -162,5 +162,7 @@ class Planner:
         if self._transposes(access, vector) and not indirect:
             return 1 + math.log2(vector.width)
         pattern = None if indirect else shuffle_pattern(self._tiled(access, vector.axis, vector.width), vector.width)
-        lanes = vector.width if pattern is None else math.ceil((max(pattern) - min(pattern) + 1) / self.lanes)
-        return (2 if isinstance(access, loop.LoadOp) else 3) * max(lanes, registers)
+        each = 2 if isinstance(access, loop.LoadOp) else 3
+        if pattern is None:  # several gathers in a row run no faster, and LLVM is slow to compile them
+            return each * vector.width * math.sqrt(registers)
+        return each * max(math.ceil((max(pattern) - min(pattern) + 1) / self.lanes), registers)

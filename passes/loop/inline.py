@@ -10,6 +10,7 @@ how many times it would be computed.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -84,7 +85,7 @@ def _defining_store(nest: loop.NestOp) -> loop.StoreOp | None:
 class _Demand:
     """Where a tensor would be computed if it were inlined."""
 
-    sites: dict[int, float] = field(default_factory=dict)
+    sites: dict[Hashable, float] = field(default_factory=dict)
     """How many elements each distinct place of use asks for."""
     depth: int = 0
 
@@ -111,7 +112,7 @@ def _plan(
             demand = _Demand()
         if must_store or not inlines:
             stored.append(nest)
-            demand.sites[id(nest)] = size
+            demand.sites[nest] = size
         for load in loads[nest]:
             _add_demand(demands[load.source], demand, load, formulas.get(nest), _elements_read(load, entry) / size)
     return inlined, stored
@@ -123,7 +124,7 @@ def _add_demand(
     # A load at the consumer's own index is the same place of use, so a diamond is counted once.
     same_index = store is not None and load.parent is store.parent and load.index == store.index
     for site, elements in consumer.sites.items():
-        source.sites[site if same_index else hash((site, id(load)))] = elements * reads_per_element
+        source.sites[site if same_index else (site, load)] = elements * reads_per_element
     source.depth = max(source.depth, consumer.depth + 2 * len(list(loop.enclosing(load))) - 1)
 
 

@@ -24,3 +24,8 @@ func.func @main(%fine: !graph.tensor<i32[8]>) {
 func.func @main() {
   %y = ~
 }
+
+// -----
+
+// A part with only comments is no error.
+// CHECK-NOT: error:
