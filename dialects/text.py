@@ -75,11 +75,18 @@ class _LocatingParser(Parser):
             raise CompileError(str(error), self.location_of(self.pos)) from None
 
 
+def is_blank(text: str) -> bool:
+    """Whether there is nothing but comments and white space."""
+    return all(line.lstrip()[:2] in ("", "//") for line in text.splitlines())
+
+
 def parse(text: str, name: str = "<text>", *, first_line: int = 1, context: Context | None = None) -> ModuleOp:
     """Parse and verify IR text, or raise `CompileError`."""
     if context is None:
         load_dialects(context := Context())
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if is_blank(text):
+        raise CompileError("expected func.func @main, found nothing", source_location(name, first_line, 1))
     try:
         module = _LocatingParser(context, text, name, first_line).parse_whole()
         verify(module)

@@ -137,6 +137,11 @@ def test_a_file_with_a_bom_crlf_tabs_and_accents(tmp_path):
     assert toroid.compile(path)(ones(1, 3), ones(1, 3)).tolist() == [[2, 2, 2]]
 
 
+def test_text_with_no_ops_says_so():
+    with pytest.raises(toroid.CompileError, match=r"<text>:1:1: error: expected func\.func @main, found nothing"):
+        toroid.compile("// nothing here\n")
+
+
 def test_an_error_quotes_its_line():
     with pytest.raises(toroid.CompileError) as error:
         toroid.compile(AXPY.replace("%x, %y", "%x, %z"))

@@ -20,7 +20,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from toroid.dialects.errors import CompileError, source_location
 from toroid.dialects.target import MACHINES, Target
-from toroid.dialects.text import parse, to_text
+from toroid.dialects.text import is_blank, parse, to_text
 from toroid.dialects.verify import verify
 from toroid.passes.choices import Choices
 from toroid.passes.context import PassContext
@@ -148,7 +148,7 @@ def _chunks(text: str) -> Iterator[tuple[int, str]]:
     """Each part that holds more than comments, and the line that it starts on."""
     line = 1
     for chunk in re.split(rf"(?m)^[ \t]*{_SEPARATOR}+[ \t\r]*$", text):
-        if re.search(r"(?m)^[ \t]*(?!//)\S", chunk):
+        if not is_blank(chunk):
             yield line, chunk
         line += chunk.count("\n")
 
