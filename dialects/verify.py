@@ -141,7 +141,6 @@ def _verify_main(entry: Entry, kernels: dict[str, kernel.FuncOp]) -> None:
             valid = result < len(results) and 0 <= argument < len(entry.block.args)
             require(valid, f"result {result} overwrites an argument that does not exist")
             require_types([results[result].type], [entry.block.args[argument].type], f"result {result}")
-            plain = not isinstance(results[result].type, SizeType) and not isinstance(
-                results[result].owner, graph.AliasBase
-            )
+            plain = not isinstance(results[result].owner, graph.AliasBase)
+            plain &= not isinstance(results[result].type, SizeType)
             require(plain, "a size or an alias can't overwrite an argument")

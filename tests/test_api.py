@@ -183,6 +183,7 @@ def little_inputs():
 def test_text_from_any_stage_runs_and_finishes_compiling(stop):
     args = little_inputs()
     partial = toroid.compile(toroid.from_torch(little_model, args), target="interp", pipeline=[p() for p in CPU[:stop]])
+    partial.module.verify()  # xDSL's own verifier, which a user's tools may call
     for text in (str(partial.module), to_text(partial.module, locations=True)):
         assert_agrees(toroid.compile(text, target="interp"), little_model, args)
     assert_agrees(toroid.compile(text), little_model, args)

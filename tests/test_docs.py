@@ -13,13 +13,13 @@ from toroid.tools import opt
 
 ROOT = Path(__file__).parent.parent
 DOCS = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
-SESSIONS = re.findall(r"```sh\ntoroid-opt (.*)\n```\n```mlir\n((?s:.*?))```", DOCS["architecture"])
+TRANSCRIPTS = re.findall(r"```sh\ntoroid-opt (.*)\n```\n```mlir\n((?s:.*?))```", DOCS["architecture"])
 SCRIPTS = re.findall(r"```python\n(.*?)```", DOCS["usage"] + DOCS["tools"], re.DOTALL)
 
 
-@pytest.mark.parametrize("at", range(len(SESSIONS)))
+@pytest.mark.parametrize("at", range(len(TRANSCRIPTS)))
 def test_the_ir_shown_is_what_is_printed(at, capsys, monkeypatch):
-    arguments, shown = SESSIONS[at]
+    arguments, shown = TRANSCRIPTS[at]
     monkeypatch.chdir(ROOT)
     assert opt.main(shlex.split(arguments)) == 0
     pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
