@@ -75,6 +75,10 @@ class _LocatingParser(Parser):
             raise CompileError(str(error), self.location_of(self.pos)) from None
 
 
+def _normalised(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def is_blank(text: str) -> bool:
     """Whether there is nothing but comments and white space."""
     return all(line.lstrip()[:2] in ("", "//") for line in text.splitlines())
@@ -84,7 +88,7 @@ def parse(text: str, name: str = "<text>", *, first_line: int = 1, context: Cont
     """Parse and verify IR text, or raise `CompileError`."""
     if context is None:
         load_dialects(context := Context())
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = _normalised(text)
     if is_blank(text):
         raise CompileError("expected func.func @main, found nothing", source_location(name, first_line, 1))
     try:
@@ -97,8 +101,9 @@ def parse(text: str, name: str = "<text>", *, first_line: int = 1, context: Cont
 
 
 def decode(data: bytes, name: str) -> str:
+    """The text of a file, with the same lines as the parser will see."""
     try:
-        return data.decode("utf-8-sig")
+        return _normalised(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         before = error.object[: error.start].split(b"\n")
         raise CompileError("the file is not UTF-8", source_location(name, len(before), len(before[-1]) + 1)) from None

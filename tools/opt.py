@@ -147,7 +147,7 @@ class ToroidOpt(xDSLOptMain):
 def _chunks(text: str) -> Iterator[tuple[int, str]]:
     """Each part that holds more than comments, and the line that it starts on."""
     line = 1
-    for chunk in re.split(rf"(?m)^[ \t]*{_SEPARATOR}+[ \t\r]*$", text):
+    for chunk in re.split(rf"(?m)^[ \t]*{_SEPARATOR}+[ \t]*$", text):
         if not is_blank(chunk):
             yield line, chunk
         line += chunk.count("\n")
