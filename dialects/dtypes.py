@@ -12,6 +12,12 @@ import numpy as np
 
 Number = bool | int | float
 
+_BEYOND_NUMPY: dict[str, Any] = {
+    "bf16": ml_dtypes.bfloat16,
+    "f8e4m3": ml_dtypes.float8_e4m3fn,
+    "f8e5m2": ml_dtypes.float8_e5m2,
+}
+
 
 class DType(StrEnum):
     """Signedness is part of the type. A bool takes one byte in memory."""
@@ -25,6 +31,8 @@ class DType(StrEnum):
     U16 = "u16"
     U32 = "u32"
     U64 = "u64"
+    F8E4M3 = "f8e4m3"
+    F8E5M2 = "f8e5m2"
     F16 = "f16"
     BF16 = "bf16"
     F32 = "f32"
@@ -38,7 +46,7 @@ class DType(StrEnum):
     @cached_property
     def size(self) -> int:
         """Bytes in memory."""
-        return 1 if self is DType.BOOL else int(self.value.lstrip("bfiu")) // 8
+        return 1 if self is DType.BOOL or self.startswith("f8") else int(self.value.lstrip("bfiu")) // 8
 
     @property
     def is_float(self) -> bool:
@@ -51,7 +59,12 @@ class DType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BF16 else f"{self.kind}{self.size}")
+        return np.dtype(_BEYOND_NUMPY.get(self, f"{self.kind}{self.size}"))
+
+    def cast(self, array: Any) -> Any:
+        """A NumPy array as this type. As in PyTorch, a narrow float is reached through f32, and e4m3 saturates."""
+        wide = np.asarray(array).astype(self.widened.numpy, copy=False)
+        return np.asarray(np.clip(wide, -448, 448) if self is DType.F8E4M3 else wide).astype(self.numpy, copy=False)
 
     @property
     def lowest(self) -> Number:
@@ -67,5 +80,5 @@ class DType(StrEnum):
             return bool(value)
         if self.is_float:
             with np.errstate(over="ignore"):
-                return float(np.array(float(value), self.widened.numpy).astype(self.numpy))
+                return float(self.cast(float(value)))
         return (int(value) - int(self.lowest)) % (1 << 8 * self.size) + int(self.lowest)

@@ -21,7 +21,7 @@ from xdsl.parser import Parser
 
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.functions import FUNCTIONS, Function, evaluate
-from toroid.dialects.fields import Scalar
+from toroid.dialects.fields import Int, Scalar, Text
 from toroid.dialects.op import Op, parse_result_types, require, require_types
 from toroid.dialects.syntax import parse_values
 from toroid.dialects.types import TensorType, TileType, dtype_of, parse_type, with_dtype
@@ -101,6 +101,7 @@ class ApplyOp(Op):
         if function.name == "select":
             expected[0] = with_dtype(self.result.type, DType.BOOL)
         require_types([with_dtype(x.type, dtype_of(x)) for x in operands], expected, "the operands")
+        require(function.name != "philox" or dtype is DType.I64, "the key and the counter must be i64")
         if function.name == "bitcast":
             same_size = result_dtype.size == dtype.size and result_dtype is not DType.BOOL
             require(same_size, f"can't reinterpret {dtype} as {result_dtype}")
@@ -113,6 +114,34 @@ OPS: Mapping[str, type[ApplyOp]] = {
     name: type(f"{name.capitalize()}Op", (ApplyOp,), {"name": f"elem.{name}", "FUNCTION": function})
     for name, function in FUNCTIONS.items()
 }
+
+
+@irdl_op_definition
+class AsmOp(Op):
+    """Inline assembly for a GPU, with no side effects. It takes `pack` elements of each operand at a time.
+
+    `%y = elem.asm %x "ex2.approx.f32 $0, $1;" constraints "=f,f" : f32[8]`
+    """
+
+    name = "elem.asm"
+    UNLABELLED: ClassVar = "code"
+    DEFAULTS: ClassVar = {"pack": 1}
+
+    inputs = var_operand_def(_SHAPED)
+    code = prop_def(Text)
+    constraints = prop_def(Text)
+    pack = prop_def(Int)
+    result = result_def(_SHAPED)
+
+    def on(self, operands: Sequence[SSAValue]) -> AsmOp:
+        """The same assembly on other operands."""
+        types = [with_dtype(operands[0].type, dtype_of(self.result))]
+        return AsmOp.create(operands=operands, result_types=types, properties=self.properties)
+
+    def verify_(self) -> None:
+        require(self.operands and self.pack.data > 0, "expected at least one operand, and a positive pack")
+        found = [with_dtype(x.type, dtype_of(x)) for x in self.operands]
+        require_types(found, [with_dtype(self.result.type, dtype_of(x)) for x in self.operands], "the operands")
 
 
 def constant_of(value: SSAValue) -> Number | None:
@@ -131,4 +160,4 @@ def folded(function: str, operands: Sequence[SSAValue], dtype: DType) -> Number 
     return float(result) if dtype.is_float else dtype.convert(int(result))
 
 
-Elem = Dialect("elem", [ConstantOp, *OPS.values()], [])
+Elem = Dialect("elem", [ConstantOp, AsmOp, *OPS.values()], [])

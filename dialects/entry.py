@@ -1,32 +1,39 @@
 """The entry of a module, `func.func @main`, and what its signature says.
 
 A size symbol is bound by an argument in which it stands alone: as a dimension, as a stride, or as the
-whole of a `!graph.size`. Two attributes add to the signature:
+whole of a `!graph.size`. Three attributes add to the signature:
 
 - `{toroid.overwrites = 0}` on a result: the value is written to argument 0 instead of being returned.
 - `toroid.hints = {n = 128}` on the function: typical sizes. They steer heuristics and never change a result.
+- `toroid.device = "cuda:0"` on the function: its own device. Without it, that is wherever the arguments are.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from toroid.dialects.errors import CompileError
 from toroid.dialects.index import Expr
 from toroid.dialects.op import types_of
-from toroid.dialects.types import BufferType, SizeType, TensorType
+from toroid.dialects.types import DEVICE_NAME, BufferType, SizeType, TensorType
 
 OVERWRITES = "toroid.overwrites"
 HINTS = "toroid.hints"
+DEVICE = "toroid.device"
 DEFAULT_HINT = 512
 
 
 def build_module(
-    block: Block, results: Sequence[SSAValue], overwrites: Mapping[int, int], hints: Mapping[str, int]
+    block: Block,
+    results: Sequence[SSAValue],
+    overwrites: Mapping[int, int],
+    hints: Mapping[str, int],
+    device: str | None = None,
 ) -> ModuleOp:
     """A module whose entry runs `block` and returns `results`."""
     block.add_op(ReturnOp(*results))
@@ -35,6 +42,8 @@ def build_module(
     main = FuncOp("main", (block.arg_types, types_of(results)), Region(block), res_attrs=attributes)
     if hints:
         main.attributes[HINTS] = DictionaryAttr({name: IntegerAttr(size, i64) for name, size in hints.items()})
+    if device is not None:
+        main.attributes[DEVICE] = StringAttr(device)
     return ModuleOp([main])
 
 
@@ -65,6 +74,25 @@ class Entry:
     def returns(self) -> ReturnOp:
         assert isinstance(self.block.last_op, ReturnOp)
         return self.block.last_op
+
+    @cached_property
+    def size_sources(self) -> dict[str, tuple[int, int]]:
+        """For each size, an argument, and a position among its sizes and then its strides. Sizes are preferred."""
+        sources: dict[str, tuple[int, int]] = {}
+        for strides in (False, True):
+            for position, argument_type in enumerate(self.block.arg_types):
+                exprs = defining_exprs(argument_type)
+                for at, expr in enumerate(exprs):
+                    if expr.name is not None and strides == (len(exprs) > 1 and 2 * at >= len(exprs)):
+                        sources.setdefault(expr.name, (position, at))
+        return sources
+
+    @property
+    def device(self) -> str | None:
+        device = self.func.attributes.get(DEVICE)
+        if device is not None and not (isinstance(device, StringAttr) and DEVICE_NAME.fullmatch(device.data)):
+            raise CompileError(f'{DEVICE} must name a device, such as "cpu" or "cuda:0"', self.func)
+        return None if device is None else device.data
 
     @property
     def overwrites(self) -> dict[int, int]:

@@ -8,6 +8,7 @@ A subscript after the call, such as `[0, 2]`, keeps only some of its results.
 from __future__ import annotations
 
 import ast
+import copy
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -63,7 +64,11 @@ class CallTemplate:
             self.kept, call = [_position(node) for node in positions], call.value
         match call:
             case ast.Call(ast.Attribute(ast.Attribute(ast.Name(namespace), name), overload)):
-                self.operator = namespace, name, overload
+                self.operator, self._call = (namespace, name, overload), call
+                if any(part.startswith("__") for part in (namespace, overload)) or not all(
+                    x.arg for x in call.keywords
+                ):
+                    raise VerifyException("expected an operator's name, and plain arguments")
                 self._positional = [self._argument(node) for node in call.args]
                 self._named = {str(keyword.arg): self._argument(keyword.value) for keyword in call.keywords}
             case _:
@@ -73,6 +78,29 @@ class CallTemplate:
     @lru_cache(maxsize=1024)
     def parse(text: str) -> CallTemplate:
         return CallTemplate(text)
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.operator)
+
+    def spelled(self, operands: Sequence[str], sizes: Mapping[str, str]) -> str:
+        """The arguments as Python, given the variables that hold the operands and the sizes."""
+
+        class Rename(ast.NodeTransformer):
+            def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+                return ast.Name(operands[_position(node.slice)])
+
+            def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+                return node
+
+            def visit_Call(self, node: ast.Call) -> ast.AST:
+                return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
+
+            def visit_Name(self, node: ast.Name) -> ast.AST:
+                return ast.Name(f'float("{node.id}")' if node.id in _SPECIAL else sizes[node.id])
+
+        nodes = copy.deepcopy([*self._call.args, *self._call.keywords])
+        return ", ".join(ast.unparse(Rename().visit(node)) for node in nodes)
 
     def arguments(self, bindings: Bindings) -> tuple[list[Any], dict[str, Any]]:
         positional = [argument(bindings) for argument in self._positional]
@@ -90,7 +118,7 @@ class CallTemplate:
             case ast.Subscript(ast.Name("operands"), ast.Constant(int(position))):
                 self.operand_count = max(self.operand_count, position + 1)
                 return lambda bindings: bindings.operands[position]
-            case ast.Attribute(ast.Name("torch"), name):
+            case ast.Attribute(ast.Name("torch"), name) if not name.startswith("_"):
                 return lambda bindings: bindings.torch_constant(name)
             case ast.List(nodes):
                 return self._applied(lambda *items: list(items), nodes)

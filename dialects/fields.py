@@ -97,8 +97,39 @@ class Text(Field[str]):
         return parser.parse_str_literal()
 
     def short(self) -> str:
-        escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in self.data.encode())
-        return f'"{"".join(escaped)}"'
+        return _quoted(self.data)
+
+
+def _quoted(text: str) -> str:
+    escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
+    return f'"{"".join(escaped)}"'
+
+
+@irdl_attr_definition
+class Kind(Field[str]):
+    """A reduction: its name, or its rule in quotes."""
+
+    name = "toroid.kind"
+
+    @classmethod
+    def parse_short(cls, parser: AttrParser) -> str:
+        rule = parser.parse_optional_str_literal()
+        return parser.parse_identifier() if rule is None else rule
+
+    def short(self) -> str:
+        return self.data if self.data.isidentifier() else _quoted(self.data)
+
+
+@irdl_attr_definition
+class Kinds(Field[tuple[str, ...]]):
+    name = "toroid.kinds"
+
+    @classmethod
+    def parse_short(cls, parser: AttrParser) -> tuple[str, ...]:
+        return syntax.parse_bracketed(parser, lambda: Kind.parse_short(parser))
+
+    def short(self) -> str:
+        return f"[{syntax.joined(Kind(kind).short() for kind in self.data)}]"
 
 
 @irdl_attr_definition
@@ -230,4 +261,6 @@ class Bytes(Field[bytes]):
         return f'"{self.data.hex()}"'
 
 
-Fields = Dialect("toroid", [], [Int, Ints, Name, Names, Text, Index, Indices, Conditions, Axes, Scalar, Bytes])
+Fields = Dialect(
+    "toroid", [], [Int, Ints, Name, Names, Text, Kind, Kinds, Index, Indices, Conditions, Axes, Scalar, Bytes]
+)

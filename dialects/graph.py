@@ -9,24 +9,25 @@ Invariants:
 - Nothing mutates, broadcasts or promotes implicitly. Strides never change a value, except under
   `graph.alias`; they say how it is laid out when it is stored.
 - No op reads outside its operands. What symbolic sizes leave open is listed by `requirements()`, and is
-  checked when the program is called. `graph.gather` checks its indices as it runs.
+  checked when the program is called. Gathers and scatters check their indices as they run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Dialect, OpResult, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 
+from toroid.dialects.boundary import AliasBase, ExternBase, LibraryCall, LiteralBase, SeedBase, TransferBase
 from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, reduction_named
-from toroid.dialects.extern import CallTemplate
-from toroid.dialects.fields import Bytes, Index, Indices, Int, Ints, Name, Scalar, Text
+from toroid.dialects.elementwise.reductions import Reduction, reduction_named
+from toroid.dialects.fields import Index, Indices, Int, Ints, Kind, Name, Scalar
 from toroid.dialects.index import ZERO, Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
+from toroid.dialects.loop import NestOp, UpdateOp, check_update_kind
 from toroid.dialects.op import Op, require
 from toroid.dialects.syntax import format_condition, joined
 from toroid.dialects.types import Layout, Shape, SizeType, TensorType, dtype_of, layout_of
@@ -277,6 +278,16 @@ class WindowOp(GraphOp):
         return _unless_empty(self.layout, room)
 
 
+def _check_positions(dims: Sequence[int], indexed: Shape, indices: Sequence[SSAValue], domain: Shape) -> None:
+    _check_count(dims, len(indexed), "dims")
+    _check_dims([dim for dim in dims if dim != -1], len(domain))
+    _check_count(indices, dims.count(-1), "index tensors")
+    for index in indices:
+        require(dtype_of(index) is DType.I64, "indices must be i64")
+        found = shape_of(index)
+        require(found == domain, f"expected indices of shape [{joined(domain)}], found [{joined(found)}]")
+
+
 @irdl_op_definition
 class GatherOp(GraphOp):
     """Read `input` at computed positions. An index outside `[0, size)` is an error.
@@ -292,14 +303,8 @@ class GatherOp(GraphOp):
     result = result_def(TensorType)
 
     def check(self) -> None:
-        dims = self.dims.data
         self._same_dtype(self.input)
-        _check_count(dims, len(shape_of(self.input)), "dims")
-        _check_dims([dim for dim in dims if dim != -1], len(self.layout.shape))
-        _check_count(self.indices, dims.count(-1), "index tensors")
-        for index in self.indices:
-            require(dtype_of(index) is DType.I64, "indices must be i64")
-            self._result_shape(shape_of(index))
+        _check_positions(self.dims.data, shape_of(self.input), self.indices, self.layout.shape)
 
     def requirements(self) -> Iterable[Expr]:
         pairs = zip(shape_of(self.input), self.dims.data, strict=True)
@@ -307,49 +312,125 @@ class GatherOp(GraphOp):
 
 
 @irdl_op_definition
-class ReduceOp(GraphOp):
-    """Reduce some dimensions away. `argmax` and `argmin` take one, and give the value and its position."""
+class ScatterOp(GraphOp):
+    """`base`, with each of `updates` set or combined at a computed position: the reverse of `graph.gather`.
 
-    name = "graph.reduce"
-    input = operand_def(TensorType)
-    kind = prop_def(Name)
+    For each dimension of the base, `dims` gives the dimension of the updates that indexes it, or -1 to take the
+    next of `indices`. Updates that meet at one position come in row-major order on a CPU, and in any on a GPU.
+    """
+
+    name = "graph.scatter"
+    base = operand_def(TensorType)
+    updates = operand_def(TensorType)
+    indices = var_operand_def(TensorType)
     dims = prop_def(Ints)
+    kind = prop_def(Name)
+    result = result_def(TensorType)
+
+    def check(self) -> None:
+        self._same_dtype(self.base, self.updates)
+        self._result_shape(shape_of(self.base))
+        check_update_kind(self.kind.data)
+        _check_positions(self.dims.data, self.layout.shape, self.indices, shape_of(self.updates))
+
+    def requirements(self) -> Iterable[Expr]:
+        pairs = zip(self.layout.shape, self.dims.data, strict=True)
+        return (size - shape_of(self.updates)[dim] for size, dim in pairs if dim != -1)
+
+
+class Accumulating(GraphOp):
+    inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
 
     @property
     def reduction(self) -> Reduction:
-        return REDUCTIONS[self.kind.data]
+        kind = self.properties["kind"]
+        assert isinstance(kind, Kind)
+        return reduction_named(kind.data)
+
+    def check_inputs(self) -> Shape:
+        """Returns their shape."""
+        dtypes = [dtype_of(each) for each in self.operands]
+        self.reduction.check([dtype.widened for dtype in dtypes])
+        require(len(set(map(shape_of, self.operands))) == 1, "the operands must have one shape")
+        expected = self.reduction.result_dtypes(dtypes)
+        require(tuple(map(dtype_of, self.results)) == expected, f"expected results of {joined(expected)}")
+        return shape_of(self.operands[0])
+
+
+@irdl_op_definition
+class ReduceOp(Accumulating):
+    """Reduce some dimensions away. `argmax` and `argmin` take one, and give the value and its position."""
+
+    name = "graph.reduce"
+    kind = prop_def(Kind)
+    dims = prop_def(Ints)
 
     def check(self) -> None:
-        shape, dims = shape_of(self.input), self.dims.data
-        reduction = reduction_named(self.kind.data)
-        _check_dims(dims, len(shape))
+        dims, reduction = self.dims.data, self.reduction
         require(len(dims) == 1 or not reduction.locates, f"{reduction.name} reduces exactly one dimension")
-        dtypes = reduction.result_dtypes(dtype_of(self.input))
-        require(tuple(map(dtype_of, self.results)) == dtypes, f"expected results of {joined(dtypes)}")
+        shape = self.check_inputs()
+        _check_dims(dims, len(shape))
         self._result_shape(size for dim, size in enumerate(shape) if dim not in dims)
 
 
 @irdl_op_definition
-class ScanOp(GraphOp):
+class ScanOp(Accumulating):
     """An inclusive scan."""
 
     name = "graph.scan"
+    kind = prop_def(Kind)
+    dim = prop_def(Int)
+
+    def check(self) -> None:
+        reduction_named(self.kind.data, may_locate=False)
+        self._result_shape(self.check_inputs())
+        _check_dims([self.dim.data], len(self.layout.shape))
+
+
+@irdl_op_definition
+class SortOp(GraphOp):
+    """Integers in ascending order along one dimension. To sort anything else, pack it into keys with its position."""
+
+    name = "graph.sort"
     input = operand_def(TensorType)
-    kind = prop_def(Name)
     dim = prop_def(Int)
     result = result_def(TensorType)
 
     def check(self) -> None:
-        reduction_named(self.kind.data, may_locate=False)
         self._same_dtype(self.input)
+        require(self.layout.dtype in (DType.I32, DType.I64), "the keys must be i32 or i64")
         self._result_shape(shape_of(self.input))
         _check_dims([self.dim.data], len(self.layout.shape))
 
 
 @irdl_op_definition
+class BucketizeOp(GraphOp):
+    """Where each of `values` belongs in the last dimension of `boundaries`, found by bisection.
+
+    The other dimensions of `boundaries` are the first ones of `values`. On the `left` side a value comes before the
+    boundaries that equal it, and on the `right` after them. NaN comes after everything.
+    """
+
+    name = "graph.bucketize"
+    values = operand_def(TensorType)
+    boundaries = operand_def(TensorType)
+    side = prop_def(Name)
+    result = result_def(TensorType)
+
+    def check(self) -> None:
+        shape, sequence = shape_of(self.values), shape_of(self.boundaries)
+        require(self.side.data in ("left", "right"), "the side must be left or right")
+        require(dtype_of(self.values) is dtype_of(self.boundaries), "values and boundaries must have one type")
+        fits = sequence and sequence[:-1] == shape[: len(sequence) - 1]
+        require(fits, f"can't search [{joined(sequence)}] for [{joined(shape)}]")
+        require(self.layout.dtype is DType.I64, "the result must be i64")
+        self._result_shape(shape)
+
+
+@irdl_op_definition
 class MatmulOp(GraphOp):
-    """`[..., m, k]` times `[..., k, n]`, with equal leading dimensions."""
+    """`[..., m, k]` times `[..., k, n]`, with equal leading dimensions. Narrow floats may give an f32."""
 
     name = "graph.matmul"
     lhs = operand_def(TensorType)
@@ -358,53 +439,11 @@ class MatmulOp(GraphOp):
 
     def check(self) -> None:
         left, right = shape_of(self.lhs), shape_of(self.rhs)
-        self._same_dtype(self.lhs, self.rhs)
+        if not (dtype_of(self.lhs) is dtype_of(self.rhs) and dtype_of(self.lhs).widened is self.layout.dtype):
+            self._same_dtype(self.lhs, self.rhs)
         fits = len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-2]
         require(fits, f"can't multiply [{joined(left)}] by [{joined(right)}]")
         self._result_shape((*left[:-1], right[-1]))
-
-
-class LiteralBase(Op):
-    """A tensor whose elements are in the IR."""
-
-    UNLABELLED: ClassVar = "elements"
-    elements = prop_def(Bytes)
-
-    def verify_(self) -> None:
-        layout = layout_of(self.results[0])
-        require(layout.is_contiguous and layout.count.constant is not None, "must be contiguous, of fixed size")
-        _check_count(self.elements.data, layout.count.offset * layout.dtype.size, "bytes")
-        require(layout.dtype is not DType.BOOL or set(self.elements.data) <= {0, 1}, "a bool is 00 or 01")
-
-
-class ExternBase(Op):
-    """A call of an ATen operator. Its operands and results have the strides that their types give."""
-
-    UNLABELLED: ClassVar = "call"
-    HAS_EFFECT: ClassVar = True
-    call = prop_def(Text)
-
-    @property
-    def template(self) -> CallTemplate:
-        return CallTemplate.parse(self.call.data)
-
-    def exprs(self) -> Iterator[Expr]:
-        return map(Expr.of, sorted(self.template.sizes))
-
-    def verify_(self) -> None:
-        require(self.template.operand_count <= len(self.operands), "the call names an operand that is missing")
-
-
-class AliasBase(Op):
-    """A result of the function that shares memory with `input`, from `offset` elements after its first."""
-
-    offset = prop_def(Index)
-
-    def verify_(self) -> None:
-        result = self.results[0]
-        require(dtype_of(result) is dtype_of(self.operands[0]), "an alias keeps the element type")
-        require(all(isinstance(use.operation, ReturnOp) for use in result.uses), "an alias can only be returned")
-        require(not isinstance(self.operands[0].owner, AliasBase), "can't alias an alias")
 
 
 @irdl_op_definition
@@ -418,6 +457,19 @@ class ExternOp(ExternBase):
     name = "graph.extern"
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
+
+
+@irdl_op_definition
+class SeedOp(SeedBase):
+    name = "graph.seed"
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class TransferOp(TransferBase):
+    name = "graph.transfer"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
 
 
 @irdl_op_definition
@@ -444,7 +496,9 @@ def layout_is_free(value: SSAValue) -> bool:
     """Whether passes may choose the strides of a value, because nothing depends on them yet."""
     if not isinstance(value, OpResult):
         return False
-    fixing = ReturnOp | ExternBase | AliasBase | LiteralBase | Invocation
+    if isinstance(value.op, NestOp) and value.op.updates():
+        return False
+    fixing = ReturnOp | LibraryCall | AliasBase | LiteralBase | Invocation | UpdateOp
     return not any(isinstance(op, fixing) for op in (value.op, *(use.operation for use in value.uses)))
 
 
@@ -463,10 +517,15 @@ Graph = Dialect(
         ConcatOp,
         WindowOp,
         GatherOp,
+        ScatterOp,
         ReduceOp,
         ScanOp,
+        SortOp,
+        BucketizeOp,
         MatmulOp,
         ExternOp,
+        SeedOp,
+        TransferOp,
         AliasOp,
     ],
     [TensorType, SizeType],

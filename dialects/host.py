@@ -22,13 +22,13 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Block, Dialect, OpResult, SSAValue
+from xdsl.ir import Block, Dialect, Operation, OpResult, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from toroid.dialects.boundary import AliasBase, ExternBase, LibraryCall, LiteralBase, SeedBase, TransferBase
 from toroid.dialects.fields import Conditions, Index
-from toroid.dialects.graph import AliasBase, ExternBase, LiteralBase
 from toroid.dialects.index import Expr, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.op import Op, require, require_types
@@ -132,6 +132,58 @@ class ExternOp(ExternBase):
 
 
 @irdl_op_definition
+class SeedOp(SeedBase):
+    name = "host.seed"
+    result = result_def(BufferType)
+
+
+@irdl_op_definition
+class TransferOp(TransferBase):
+    name = "host.transfer"
+    input = operand_def(BufferType)
+    result = result_def(BufferType)
+
+
+@irdl_op_definition
+class SynchronizeOp(Op):
+    """Wait until the device has done all that it was given."""
+
+    name = "host.synchronize"
+    HAS_EFFECT: ClassVar = True
+
+
+@irdl_op_definition
+class CaptureOp(Op):
+    """The launches from here to the next `host.replay` may be recorded once, and replayed as a CUDA graph."""
+
+    name = "host.capture"
+    HAS_EFFECT: ClassVar = True
+
+    def captured(self) -> list[Operation]:
+        ops, op = [], self.next_op
+        while isinstance(op, LaunchOp | AllocOp | FreeOp):
+            ops.append(op)
+            op = op.next_op
+        return ops
+
+    def verify_(self) -> None:
+        end = [self, *self.captured()][-1].next_op
+        require(isinstance(end, ReplayOp), "expected only launches, allocations and frees, and then a host.replay")
+
+
+@irdl_op_definition
+class ReplayOp(Op):
+    name = "host.replay"
+    HAS_EFFECT: ClassVar = True
+
+    def verify_(self) -> None:
+        op = self.prev_op
+        while isinstance(op, LaunchOp | AllocOp | FreeOp):
+            op = op.prev_op
+        require(isinstance(op, CaptureOp), "expected a host.capture before it")
+
+
+@irdl_op_definition
 class AliasOp(AliasBase):
     name = "host.alias"
     input = operand_def(BufferType)
@@ -151,9 +203,27 @@ def arena_bounds(main: Block) -> set[Expr]:
 
 def escapes(buffer: SSAValue) -> bool:
     """Whether code outside the program sees a buffer."""
-    return any(isinstance(use.operation, ReturnOp | ExternBase | AliasBase) for use in buffer.uses)
+    return any(isinstance(use.operation, ReturnOp | LibraryCall | AliasBase) for use in buffer.uses)
 
 
 Host = Dialect(
-    "host", [RequireOp, SizeOp, AllocOp, PlaceOp, FreeOp, LaunchOp, CopyOp, LiteralOp, ExternOp, AliasOp], [BufferType]
+    "host",
+    [
+        RequireOp,
+        SizeOp,
+        AllocOp,
+        PlaceOp,
+        FreeOp,
+        LaunchOp,
+        CopyOp,
+        LiteralOp,
+        ExternOp,
+        SeedOp,
+        TransferOp,
+        SynchronizeOp,
+        CaptureOp,
+        ReplayOp,
+        AliasOp,
+    ],
+    [BufferType],
 )

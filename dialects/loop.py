@@ -18,18 +18,21 @@ Invariants:
 - The iterations of a nest or a `for` are independent, but for reductions and scans. Each element of a
   result or a local is stored once, and is loaded only after that, in the same iteration of the loops
   that surround both. (The verifier checks that there is one store, and that it comes first.)
-- Indices mention only sizes, the axes of enclosing loops, and names bound by `loop.index`. Extents
+- A result may instead be defined by one `loop.update`. The nest's own axes then never send two updates to one
+  element; those of the loops inside it may.
+- Indices mention only sizes, enclosing axes, and names bound by `loop.index`. Extents
   mention only sizes. No name is bound twice in a nest.
 - Code in the branch of a `loop.if` that is not taken does not load, divide or fail. Branches don't store.
 - A contraction stands directly in its nest. Its left operand does not depend on the column axes, nor its
   right operand on the row axes; the nest's other axes are batch axes.
-- Bodies hold scalars, and arithmetic that accumulates is not in f16 or bf16.
+- Bodies hold scalars, and arithmetic that accumulates is not in a float narrower than f32.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar, Self
+from itertools import islice
+from typing import ClassVar, Self, TypeVar
 
 from xdsl.ir import Block, BlockArgument, Dialect, Operation, SSAValue
 from xdsl.irdl import (
@@ -49,12 +52,16 @@ from xdsl.traits import NoTerminator
 from toroid.dialects import op as base
 from toroid.dialects.control import BindIndexBase, CheckDivisorBase, IfBase
 from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, reduction_named
+from toroid.dialects.elementwise.reductions import Reduction, reduction_named
 from toroid.dialects.errors import CompileError
-from toroid.dialects.fields import Axes, Axis, Index, Indices, Name, Names
+from toroid.dialects.fields import Axes, Axis, Index, Indices, Kind, Kinds, Name, Names
 from toroid.dialects.op import Op, parse_block, require, require_types, types_of, yielded
 from toroid.dialects.syntax import parse_value, write
 from toroid.dialects.types import TensorType, TileType, dtype_of, layout_of
+
+T = TypeVar("T")
+
+UPDATE_KINDS = ("set", "add", "mul", "max", "min")
 
 
 class Loop(Op):
@@ -79,11 +86,15 @@ class NestOp(Loop):
 
     def inputs(self) -> list[SSAValue]:
         """The tensors that the nest reads, in order of first use."""
-        loads = (op for op in self.walk() if isinstance(op, LoadOp))
-        return list(dict.fromkeys(load.tensor for load in loads if not is_internal(load.tensor)))
+        read = (op.base if isinstance(op, UpdateOp) else op.tensor for op in self.walk() if isinstance(op, Access))
+        return list(dict.fromkeys(tensor for tensor in read if not is_internal(tensor)))
+
+    def updates(self) -> list[UpdateOp]:
+        users = (use.operation for output in self.block.args for use in output.uses)
+        return [op for op in users if isinstance(op, UpdateOp)]
 
     def store_of(self, result: int) -> StoreOp | None:
-        """The store that defines a result. Only an empty tensor has none."""
+        """The store that defines a result. Only an empty or an updated tensor has none."""
         users = (use.operation for use in self.block.args[result].uses)
         return next((op for op in users if isinstance(op, StoreOp)), None)
 
@@ -113,24 +124,24 @@ class NestOp(Loop):
                 if not names.isdisjoint(bound):
                     raise CompileError(f"{op.name}: the name {min(names & {*bound})} is bound twice in this nest", op)
                 names.update(bound)
-            if isinstance(op, Loop) and any(names & axis.extent.names for axis in op.axes.data):
+            if isinstance(op, Loop | SearchOp) and any(names & axis.extent.names for axis in op.axes.data):
                 raise CompileError(f"{op.name}: an extent may mention only sizes", op)
-            if isinstance(op, StoreOp) and op.tensor in stored:
-                raise CompileError("loop.store: this tensor already has a store", op)
-            if isinstance(op, LoadOp) and is_internal(op.tensor) and op.tensor not in stored:
-                raise CompileError("loop.load: this tensor is loaded before it is stored", op)
-            if isinstance(op, StoreOp):
-                stored.add(op.tensor)
+            if isinstance(op, StoreOp | UpdateOp) and op.tensor in stored:
+                raise CompileError(f"{op.name}: this tensor already has a store", op)
+            if isinstance(op, LoadOp | SortOp) and is_internal(op.source) and op.source not in stored:
+                raise CompileError(f"{op.name}: this tensor is loaded before it is stored", op)
+            if isinstance(op, StoreOp | UpdateOp | SortOp):
+                stored.add(op.result if isinstance(op, SortOp) else op.tensor)
         for output in self.block.args:
             require(output in stored or layout_of(output).count == 0, f"result {output.index} is never stored")
 
 
 @irdl_op_definition
 class ForOp(Loop):
-    """An inner loop. Each yielded value is reduced over all iterations by the matching kind."""
+    """An inner loop. Each kind in turn takes its share of the yielded values, and reduces them over all iterations."""
 
     name = "loop.for"
-    kinds = prop_def(Names)
+    kinds = prop_def(Kinds)
     outputs = var_result_def(TileType)
     body = region_def("single_block")
 
@@ -140,12 +151,12 @@ class ForOp(Loop):
 
     @staticmethod
     def _result_types(kinds: Sequence[str], block: Block) -> list[TileType]:
-        pairs = zip(kinds, yielded(block), strict=False)
-        return [TileType.of(d) for kind, value in pairs for d in reduction_named(kind).result_dtypes(dtype_of(value))]
+        groups = shared_out(list(map(reduction_named, kinds)), list(map(dtype_of, yielded(block))))
+        return [TileType.of(dtype) for reduction, dtypes in groups for dtype in reduction.result_dtypes(dtypes)]
 
     @property
     def reductions(self) -> list[Reduction]:
-        return [REDUCTIONS[kind] for kind in self.kinds.data]
+        return [reduction_named(kind) for kind in self.kinds.data]
 
     def scans(self) -> list[ScanOp]:
         return [op for op in self.block.ops if isinstance(op, ScanOp)]
@@ -153,7 +164,7 @@ class ForOp(Loop):
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
         axes = Axes.parse_short(parser)
-        kinds = Names.parse_short(parser) if parser.parse_optional_keyword("reduce") else ()
+        kinds = Kinds.parse_short(parser) if parser.parse_optional_keyword("reduce") else ()
         return cls.of(axes, kinds, parse_block(parser))
 
     def print_body(self, printer: Printer) -> None:
@@ -161,28 +172,84 @@ class ForOp(Loop):
         write(printer, f" {self.axes.short()} {kinds}", self.body)
 
     def verify_(self) -> None:
-        values, kinds = yielded(self.block), self.kinds.data
-        require(len(values) == len(kinds), f"expected {len(kinds)} yielded values, found {len(values)}")
-        require_types(self.result_types, self._result_types(kinds, self.block), "the results")
+        values, wanted = yielded(self.block), sum(reduction.arity for reduction in self.reductions)
+        require(len(values) == wanted, f"expected {wanted} yielded values, found {len(values)}")
+        require_types(self.result_types, self._result_types(self.kinds.data, self.block), "the results")
         _check_accumulators(values)
+        for reduction, dtypes in shared_out(self.reductions, list(map(dtype_of, values))):
+            reduction.check(dtypes)
         ordered = any(reduction.locates for reduction in self.reductions) or self.scans()
         require(len(self.axes.data) == 1 or not ordered, "a scan, argmax or argmin needs exactly one axis")
 
 
 @irdl_op_definition
 class ScanOp(Op):
-    """The reduction of `input` over this iteration of the enclosing `loop.for` and all before it."""
+    """The reduction of `inputs` over this iteration of the enclosing `loop.for` and all before it."""
 
     name = "loop.scan"
-    input = operand_def(TileType)
-    kind = prop_def(Name)
-    result = result_def(TileType)
+    inputs = var_operand_def(TileType)
+    kind = prop_def(Kind)
+    outputs = var_result_def(TileType)
+
+    @property
+    def reduction(self) -> Reduction:
+        return reduction_named(self.kind.data, may_locate=False)
 
     def verify_(self) -> None:
-        reduction_named(self.kind.data, may_locate=False)
+        self.reduction.check(list(map(dtype_of, self.operands)))
         require(isinstance(self.parent_op(), ForOp), "must stand directly in a loop.for")
-        require_types(self.result_types, self.operand_types, "the result")
+        require_types(self.result_types, self.operand_types, "the results")
         _check_accumulators(self.operands)
+
+
+@irdl_op_definition
+class SearchOp(Op):
+    """Bisect an axis for the first point at which the body yields false, or give the extent if there is none.
+
+    The body must yield true up to some point and false from there on. It runs only at the midpoints tried.
+    """
+
+    name = "loop.search"
+    axes = prop_def(Axes)
+    result = result_def(TileType)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis], block: Block) -> Self:
+        return cls.make([], [TileType.of(DType.I64)], [block], axes=tuple(axes))
+
+    def defines_inside(self) -> Iterable[str]:
+        return (axis.name for axis in self.axes.data)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        return cls.of(Axes.parse_short(parser), parse_block(parser))
+
+    def print_body(self, printer: Printer) -> None:
+        write(printer, f" {self.axes.short()} ", self.body)
+
+    def verify_(self) -> None:
+        require(len(self.axes.data) == 1, "expected exactly one axis")
+        require_types(types_of(yielded(self.body.block)), [TileType.of(DType.BOOL)], "what the body yields")
+        require_types(self.result_types, [TileType.of(DType.I64)], "the result")
+        require(not any(isinstance(op, _WRITERS | Loop) for op in self.walk()), "a search can't store or loop")
+
+
+@irdl_op_definition
+class SortOp(Op):
+    """A local of integers in ascending order. It takes the place of its operand, which has no other reader."""
+
+    name = "loop.sort"
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        layout, local = layout_of(self.source), self.source.owner
+        require(isinstance(local, LocalOp) and local.parent is self.parent, "expected a local of the same block")
+        require(len(layout.shape) == 1 and layout.dtype in (DType.I32, DType.I64), "expected a row of i32 or i64")
+        require(sum(not isinstance(use.operation, StoreOp) for use in self.source.uses) == 1, "the local is read too")
+        require_types(self.result_types, self.operand_types, "the result")
 
 
 @irdl_op_definition
@@ -230,7 +297,7 @@ class ContractOp(Loop):
             allowed = {*nest.defines_inside(), *self.defines_inside()} - set(foreign.data)
             forbidden = {name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op)} - allowed
             for op in block.walk():
-                require(not isinstance(op, StoreOp | LocalOp), "an operand can't store")
+                require(not isinstance(op, _WRITERS), "an operand can't store")
                 used = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
                 require(
                     used.isdisjoint(forbidden), f"the {side} operand depends on {min(used & forbidden, default='')}"
@@ -258,7 +325,7 @@ class IfOp(IfBase):
 
     def verify_(self) -> None:
         self.verify_branches()
-        require(not any(isinstance(op, StoreOp | LocalOp) for op in self.walk()), "a branch can't store")
+        require(not any(isinstance(op, _WRITERS) for op in self.walk()), "a branch can't store")
 
 
 @irdl_op_definition
@@ -320,6 +387,47 @@ class StoreOp(Access):
         require(is_internal(self.destination), "can store only to a result of the nest or to a local")
 
 
+def check_update_kind(kind: str) -> None:
+    require(kind in UPDATE_KINDS, f"unknown kind '{kind}'; expected one of {', '.join(UPDATE_KINDS)}")
+
+
+@irdl_op_definition
+class UpdateOp(Access):
+    """Set an element of a result that starts out as `base`, or combine a value with it.
+
+    `loop.update %a, %out[k, j] kind add from %base`
+    """
+
+    name = "loop.update"
+    HAS_EFFECT: ClassVar = True
+    value = operand_def(TileType)
+    base = operand_def(TensorType)
+    destination = operand_def(TensorType)
+    kind = prop_def(Name)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        value = parse_value(parser)
+        parser.parse_punctuation(",")
+        destination, index = parse_value(parser), Indices.parse_short(parser)
+        parser.parse_keyword("kind")
+        kind = Name.parse_short(parser)
+        parser.parse_keyword("from")
+        return cls.make([value, parse_value(parser), destination], index=index, kind=kind)
+
+    def print_body(self, printer: Printer) -> None:
+        write(printer, " ", [self.value, self.destination], f"{self.index.short()} kind {self.kind.data} from ")
+        write(printer, self.base)
+
+    def verify_(self) -> None:
+        self.verify_access(self.value)
+        check_update_kind(self.kind.data)
+        alone = isinstance(self.destination, BlockArgument) and self.destination.has_one_use()
+        require(alone and is_internal(self.destination), "can update only a result of the nest that nothing else uses")
+        require(not is_internal(self.base), "the base must come from outside the nest")
+        require_types([self.base.type], [self.destination.type], "the base")
+
+
 @irdl_op_definition
 class LocalOp(Op):
     """A tensor that lives for one iteration of the enclosing loop."""
@@ -354,11 +462,20 @@ class CheckDivisorOp(CheckDivisorBase):
     name = "loop.check_divisor"
 
 
+_WRITERS = StoreOp | UpdateOp | LocalOp | SortOp
+
+
+def shared_out(reductions: Sequence[Reduction], values: Sequence[T]) -> list[tuple[Reduction, list[T]]]:
+    """Each reduction of a loop, with its inputs among what the loop yields."""
+    rest = iter(values)
+    return [(reduction, list(islice(rest, reduction.arity))) for reduction in reductions]
+
+
 def is_internal(tensor: SSAValue) -> bool:
     """Whether a tensor is a local, or a result as its own nest sees it."""
     if isinstance(tensor, BlockArgument):
         return isinstance(tensor.block.parent_op(), NestOp)
-    return isinstance(tensor.owner, LocalOp)
+    return isinstance(tensor.owner, LocalOp | SortOp)
 
 
 def enclosing(op: Operation) -> Iterator[Operation]:
@@ -375,6 +492,22 @@ def axes_around(op: Operation) -> list[Axis]:
 
 LoopDialect = Dialect(
     "loop",
-    [NestOp, ForOp, ScanOp, ContractOp, IfOp, YieldOp, LoadOp, StoreOp, LocalOp, ValueOp, BindIndexOp, CheckDivisorOp],
+    [
+        NestOp,
+        ForOp,
+        ScanOp,
+        SearchOp,
+        SortOp,
+        ContractOp,
+        IfOp,
+        YieldOp,
+        LoadOp,
+        StoreOp,
+        UpdateOp,
+        LocalOp,
+        ValueOp,
+        BindIndexOp,
+        CheckDivisorOp,
+    ],
     [],
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Self, cast
 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -33,6 +33,9 @@ class Op(IRDLOperation):
     UNLABELLED: ClassVar[str | None] = None
     """A property that is written without its name."""
 
+    DEFAULTS: ClassVar[Mapping[str, Any]] = {}
+    """The values of properties that may be left out, in text and in `make`."""
+
     HAS_EFFECT: ClassVar[bool] = False
     """Whether the op must stay, and stay distinct from its twin, though nothing uses its results."""
 
@@ -50,7 +53,7 @@ class Op(IRDLOperation):
             operands=operands,
             result_types=types,
             regions=[Region(block) for block in blocks],
-            properties={name: fields[name](value) for name, value in properties.items()},
+            properties={name: fields[name](value) for name, value in {**cls.DEFAULTS, **properties}.items()},
         )
 
     @classmethod
@@ -94,7 +97,10 @@ class Op(IRDLOperation):
         operands = parse_values(parser) if cls.get_irdl_definition().operands else []
         properties = {}
         for name, field in cls._fields().items():
-            if name != cls.UNLABELLED:
+            if name in cls.DEFAULTS:
+                if not parser.parse_optional_keyword(name):
+                    continue
+            elif name != cls.UNLABELLED:
                 parser.parse_keyword(name)
             properties[name] = field.parse_short(parser)
         return cls.make(operands, parse_result_types(parser), **properties)
@@ -103,8 +109,9 @@ class Op(IRDLOperation):
         if self.operands:
             write(printer, " ", self.operands)
         for name in self._fields():
-            label = "" if name == self.UNLABELLED else f" {name}"
-            write(printer, f"{label} {cast('Field[Any]', self.properties[name]).short()}")
+            field = cast("Field[Any]", self.properties[name])
+            if name not in self.DEFAULTS or field.data != self.DEFAULTS[name]:
+                write(printer, "" if name == self.UNLABELLED else f" {name}", f" {field.short()}")
         print_result_types(printer, self)
 
 

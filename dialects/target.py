@@ -1,8 +1,9 @@
-"""A description of the machine that code is generated for."""
+"""Descriptions of the machines that code is generated for."""
 
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -64,3 +65,46 @@ def _cache_bytes(index: int) -> int | None:
         return int(size.strip().removesuffix("K")) << 10
     except (OSError, ValueError):
         return None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What passes need to know about a GPU."""
+
+    arch: str
+    """As `sm_90` or `gfx942`."""
+    multiprocessors: int
+    warp_size: int = 32
+    shared_bytes: int = 48 << 10
+    """The most shared memory that one program may have."""
+
+    @property
+    def has_descriptors(self) -> bool:
+        """Whether a unit of its own (TMA) copies strided blocks."""
+        return self.arch.startswith("sm_") and int(self.arch.removeprefix("sm_")) >= 90
+
+    @staticmethod
+    def named(name: str) -> Gpu:
+        """One of `sm_80`, `sm_90` and `gfx942`, or `host`: PyTorch's current device if it has one, else `sm_90`."""
+        if name == "host":
+            return _current_gpu() or GPUS["sm_90"]
+        if name not in GPUS:
+            raise ValueError(f"unknown GPU {name!r}; choose from host, {', '.join(GPUS)}")
+        return GPUS[name]
+
+
+GPUS = {
+    "sm_80": Gpu("sm_80", 108, shared_bytes=163 << 10),
+    "sm_90": Gpu("sm_90", 132, shared_bytes=227 << 10),
+    "gfx942": Gpu("gfx942", 304, warp_size=64, shared_bytes=64 << 10),
+}
+
+
+def _current_gpu() -> Gpu | None:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_available():
+        return None
+    device = torch.cuda.get_device_properties(torch.cuda.current_device())
+    arch = device.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{device.major}{device.minor}"
+    shared_bytes = getattr(device, "shared_memory_per_block_optin", 0) or Gpu.shared_bytes
+    return Gpu(arch, device.multi_processor_count, device.warp_size, shared_bytes)

@@ -4,6 +4,7 @@
     f32<6, 16>                a tile: a fixed block of lanes, in registers
     f32[n, 8]                 a tensor: an immutable value
     f32[n, 8] strides [1, n]  the same, laid out in this way if it is ever stored
+    f32[n, 8] on "cpu"        a tensor that is not on the program's own device
     buffer f32[n, 8]          memory that kernels read and write
     size 2*n                  an integer known from the arguments' sizes
 
@@ -12,6 +13,7 @@ Ops spell types as above. `func.func` needs the long form, as in `!graph.tensor<
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,7 +31,9 @@ from toroid.dialects.syntax import joined, parse_bracketed, parse_dtype, parse_e
 
 MAX_RANK = 64
 MAX_TILE_RANK = 3
-MAX_TILE_LANES = 4096
+MAX_TILE_LANES = 1 << 15
+
+DEVICE_NAME = re.compile(r"[a-z]+(:[0-9]{1,4})?")
 
 Shape = tuple[Expr, ...]
 
@@ -53,11 +57,15 @@ class Layout:
     dtype: DType
     shape: Shape
     strides: tuple[Expr, ...]
+    device: str = ""
+    """Empty for the program's own device, which is the only one where kernels run."""
 
     @staticmethod
-    def of(dtype: DType, shape: Iterable[ExprLike], strides: Iterable[ExprLike] | None = None) -> Layout:
+    def of(
+        dtype: DType, shape: Iterable[ExprLike], strides: Iterable[ExprLike] | None = None, device: str = ""
+    ) -> Layout:
         sizes = as_exprs(shape)
-        return Layout(dtype, sizes, dense_strides(sizes) if strides is None else as_exprs(strides))
+        return Layout(dtype, sizes, dense_strides(sizes) if strides is None else as_exprs(strides), device)
 
     @cached_property
     def count(self) -> Expr:
@@ -111,7 +119,8 @@ class Layout:
 
     def __str__(self) -> str:
         text = f"{self.dtype}[{joined(self.shape)}]"
-        return text if self.is_contiguous else f"{text} strides [{joined(self.strides)}]"
+        text = text if self.is_contiguous else f"{text} strides [{joined(self.strides)}]"
+        return f'{text} on "{self.device}"' if self.device else text
 
 
 class _Shaped(Data[Layout], TypeAttribute):
@@ -201,7 +210,10 @@ def _parse_layout(parser: AttrParser, dtype: DType) -> Layout:
         strides = parse_bracketed(parser, lambda: parse_expr(parser))
         if len(strides) != len(shape):
             parser.raise_error(f"expected {len(shape)} strides, found {len(strides)}", start)
-    layout = Layout.of(dtype, shape, strides)
+    device = ""
+    if parser.parse_optional_keyword("on") and not DEVICE_NAME.fullmatch(device := parser.parse_str_literal()):
+        parser.raise_error('expected a device such as "cpu" or "cuda:0"', start)
+    layout = Layout.of(dtype, shape, strides, device)
     if any((expr.constant or 0) < 0 for expr in (*layout.shape, *layout.strides)):
         parser.raise_error("sizes and strides can't be negative", start)
     if (layout.span.constant or 0) >> 56:

@@ -3,7 +3,7 @@
 - A module holds one `func.func`, named `main`, and any number of kernels with distinct names.
 - Each op stands at its own level: on tensors or buffers in `main`, on scalars in a nest, on tiles in a kernel.
 - Values and names are defined before they are used, and a name never hides another.
-- `main` works on tensors or on buffers, not on both.
+- `main` works on tensors or on buffers, not on both, and computes only on its own device.
 """
 
 from __future__ import annotations
@@ -17,10 +17,13 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from toroid.dialects import elem, graph, host, kernel, loop
+from toroid.dialects.boundary import AliasBase, LibraryCall
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.op import Op, require, require_types
 from toroid.dialects.types import BufferType, SizeType, TensorType, TileType, format_type, names_in
+
+_DEVICE_BLIND = LibraryCall | AliasBase | ReturnOp | host.AllocOp | host.CopyOp | host.FreeOp
 
 
 def verify(module: ModuleOp) -> None:
@@ -29,6 +32,7 @@ def verify(module: ModuleOp) -> None:
     kernels = kernel.kernels_of(module)
     with _blaming(entry.func):
         entry.func.verify_()
+        _ = entry.device
         require(set(entry.sizes).isdisjoint(kernel.LANES), "a size can't be named after a lane")
         for argument_type in entry.block.arg_types:
             valid = isinstance(argument_type, TensorType | BufferType | SizeType)
@@ -41,6 +45,9 @@ def verify(module: ModuleOp) -> None:
             _verify_op(op, "kernel", set(), set(entry.sizes))
         else:
             raise CompileError(f"{op.name}: a module holds only main and kernels with distinct names", op)
+    for function in kernels.values():
+        with _blaming(function):
+            function.verify_alternatives(kernels)
     _verify_main(entry, kernels)
 
 
@@ -103,7 +110,7 @@ def _check_fresh(bound: list[str], names: set[str]) -> None:
 
 
 def _belongs(op: Operation, level: str) -> bool:
-    if isinstance(op, elem.ConstantOp | elem.ApplyOp):
+    if isinstance(op, elem.ConstantOp | elem.ApplyOp | elem.AsmOp):
         return all(_level_holds(level, result_type) for result_type in op.result_types)
     if isinstance(op, loop.NestOp | kernel.CallOp | ReturnOp):
         return level == "main" and (not isinstance(op, ReturnOp) or op.next_op is None)
@@ -130,10 +137,14 @@ def _verify_main(entry: Entry, kernels: dict[str, kernel.FuncOp]) -> None:
             if isinstance(op, kernel.Invocation):
                 require(op.callee.data in kernels, f"there is no kernel named @{op.callee.data}")
                 op.verify_against(kernels[op.callee.data])
-            if isinstance(op, graph.GraphOp | elem.ApplyOp | elem.ConstantOp | loop.NestOp):
+            if isinstance(op, graph.GraphOp | elem.ApplyOp | elem.AsmOp | elem.ConstantOp | loop.NestOp):
                 for result_type in op.result_types:
                     assert isinstance(result_type, TensorType)
                     require(not result_type.layout.overlaps, "a computed tensor's elements can't overlap")
+            if not isinstance(op, _DEVICE_BLIND):
+                types = (value.type for inner in op.walk() for value in (*inner.operands, *inner.results))
+                abroad = any(isinstance(t, TensorType | BufferType) and t.layout.device for t in types)
+                require(not abroad, "works only on the program's own device; use a transfer")
     with _blaming(entry.func):
         overwrites, results = entry.overwrites, entry.returns.operands
         require(len(set(overwrites.values())) == len(overwrites), "two results overwrite one argument")
@@ -141,6 +152,6 @@ def _verify_main(entry: Entry, kernels: dict[str, kernel.FuncOp]) -> None:
             valid = result < len(results) and 0 <= argument < len(entry.block.args)
             require(valid, f"result {result} overwrites an argument that does not exist")
             require_types([results[result].type], [entry.block.args[argument].type], f"result {result}")
-            plain = not isinstance(results[result].owner, graph.AliasBase)
+            plain = not isinstance(results[result].owner, AliasBase)
             plain &= not isinstance(results[result].type, SizeType)
             require(plain, "a size or an alias can't overwrite an argument")

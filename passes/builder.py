@@ -71,5 +71,8 @@ class BlockBuilder:
         key = (function, result_dtype, *operands)
         return self.once(key, lambda: self.insert(elem.ApplyOp.of(function, operands, result_dtype)).result)
 
+    def assemble(self, op: elem.AsmOp, operands: Values) -> SSAValue:
+        return self.insert(op.on(operands)).result
+
     def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
         return self.apply("cast", [value], dtype)

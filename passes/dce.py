@@ -34,7 +34,9 @@ class DeadCode(ModulePass):
             for region in nest.regions:
                 erase_unused(region.block)
         called = {each.callee.data for each in main.ops if isinstance(each, kernel.Invocation)}
-        for name, function in kernel.kernels_of(op).items():
+        kernels = kernel.kernels_of(op)
+        called.update(*(kernels[name].alternatives.data for name in list(called)))
+        for name, function in kernels.items():
             if name in called:
                 erase_unused(function.block)
             else:

@@ -12,36 +12,70 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from toroid.passes.context import PassContext
 from toroid.passes.cse import CommonSubexpressions
 from toroid.passes.dce import DeadCode
+from toroid.passes.gpu.barriers import InsertBarriers
+from toroid.passes.gpu.cache_hints import HintCaches
+from toroid.passes.gpu.copies import LaunchCopies
+from toroid.passes.gpu.descriptors import UseDescriptors
+from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
+from toroid.passes.gpu.narrow import NarrowIndices
+from toroid.passes.gpu.tile import TileForGpu
 from toroid.passes.graph.fold import Fold
+from toroid.passes.graph.one_pass import OnePassReductions
 from toroid.passes.graph.to_loop import GraphToLoop
 from toroid.passes.host.bufferize import Bufferize
 from toroid.passes.host.reuse_buffers import ReuseBuffers
 from toroid.passes.kernel.tile_cpu import TileForCpu
 from toroid.passes.loop.fuse import Fuse
+from toroid.passes.loop.hoist import HoistInvariants
 from toroid.passes.loop.inline import InlineProducers
 from toroid.passes.loop.merge import MergeLoops
 from toroid.passes.loop.reorder import ReorderLoops
 from toroid.passes.loop.simplify_indices import SimplifyIndices
 from toroid.passes.loop.split_reductions import SplitReductions
 
-CPU: tuple[type[ModulePass], ...] = (
-    Fold,
-    CommonSubexpressions,
-    DeadCode,
-    GraphToLoop,
-    InlineProducers,
-    SimplifyIndices,
-    ReorderLoops,
-    SplitReductions,
-    Fuse,
-    MergeLoops,
-    TileForCpu,
-    Bufferize,
-    ReuseBuffers,
+CPU: tuple[ModulePass, ...] = (
+    Fold(),
+    CommonSubexpressions(),
+    DeadCode(),
+    GraphToLoop(),
+    InlineProducers(),
+    SimplifyIndices(),
+    ReorderLoops(),
+    SplitReductions(),
+    Fuse(),
+    MergeLoops(),
+    TileForCpu(),
+    Bufferize(),
+    ReuseBuffers(),
 )
 
-PIPELINES: Mapping[str, tuple[type[ModulePass], ...]] = {"cpu": CPU}
-PASSES: Mapping[str, type[ModulePass]] = {each.name: each for each in CPU}
+TRITON: tuple[ModulePass, ...] = (
+    Fold(),
+    CommonSubexpressions(),
+    DeadCode(),
+    OnePassReductions(),
+    GraphToLoop(),
+    InlineProducers(gpu=True),
+    SimplifyIndices(),
+    SplitReductions(gpu=True),
+    ReorderLoops(),
+    Fuse(gpu=True),
+    MergeLoops(),
+    HoistInvariants(),
+    TileForGpu(),
+    Bufferize(),
+    LaunchCopies(),
+    ReuseBuffers(),
+    UseDescriptors(),
+    InsertBarriers(),
+    HintCaches(),
+    NarrowIndices(),
+)
+
+PIPELINES: Mapping[str, tuple[ModulePass, ...]] = {"cpu": CPU, "triton": TRITON}
+PASSES: Mapping[str, type[ModulePass]] = {
+    each.name: type(each) for each in (*CPU, *TRITON, Synchronize(), CaptureGraphs())
+}
 
 PipelineSpec = str | ModulePass | Iterable[str | ModulePass]
 
@@ -63,7 +97,7 @@ def resolve(spec: PipelineSpec, known: Mapping[str, type[ModulePass]] = PASSES) 
         if item.name in known:
             passes.append(known[item.name].from_spec(item))
         elif item.name in PIPELINES and not item.parameters:
-            passes += [each() for each in PIPELINES[item.name]]
+            passes += PIPELINES[item.name]
         else:
             raise ValueError(f"unknown pass '{item}'; choose from {', '.join([*PIPELINES, *known])}")
     return passes

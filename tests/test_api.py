@@ -182,7 +182,7 @@ def little_inputs():
 @pytest.mark.parametrize("stop", range(len(CPU) + 1))
 def test_text_from_any_stage_runs_and_finishes_compiling(stop):
     args = little_inputs()
-    partial = toroid.compile(toroid.from_torch(little_model, args), target="interp", pipeline=[p() for p in CPU[:stop]])
+    partial = toroid.compile(toroid.from_torch(little_model, args), target="interp", pipeline=CPU[:stop])
     partial.module.verify()  # xDSL's own verifier, which a user's tools may call
     for text in (str(partial.module), to_text(partial.module, locations=True)):
         assert_agrees(toroid.compile(text, target="interp"), little_model, args)
@@ -191,7 +191,7 @@ def test_text_from_any_stage_runs_and_finishes_compiling(stop):
 
 @pytest.mark.parametrize("left_out", [p for p in CPU if p.name not in ("graph-to-loop", "tile-cpu", "bufferize")])
 def test_every_optimisation_is_optional(left_out):
-    args, passes = little_inputs(), [p() for p in CPU if p is not left_out]
+    args, passes = little_inputs(), [p for p in CPU if p is not left_out]
     assert_agrees(toroid.compile(toroid.from_torch(little_model, args), pipeline=passes), little_model, args)
 
 

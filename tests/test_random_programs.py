@@ -14,7 +14,7 @@ def test_fixed_sizes(seed):
     module, choices = toroid.from_torch(program.function, program.args), tiled_for(MACHINES[seed % 3])
     native = toroid.compile(module, choices=choices, fallback="error", pipeline=checked_pipeline())
     assert_agrees(native, program.function, program.args, exact=True)
-    partial = [step() for step in CPU[: seed % (len(CPU) + 1)]]
+    partial = CPU[: seed % (len(CPU) + 1)]
     interpreted = toroid.compile(module, choices=choices, target="interp", pipeline=partial)
     assert_agrees(interpreted, program.function, program.args, exact=True)
 

@@ -19,7 +19,7 @@ from xdsl.passes import ModulePass, PassPipeline
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from toroid.dialects.errors import CompileError, source_location
-from toroid.dialects.target import MACHINES, Target
+from toroid.dialects.target import GPUS, MACHINES, Gpu, Target
 from toroid.dialects.text import is_blank, parse, to_text
 from toroid.dialects.verify import verify
 from toroid.passes.choices import Choices
@@ -55,6 +55,7 @@ class ToroidOpt(xDSLOptMain):
         add("-t", "--target", default="mlir", choices=list(self.available_targets), help="what to print")
         add("-o", "--output-file", metavar="FILE", help="written only if everything succeeds")
         add("--machine", default="host", choices=["host", *MACHINES], help="the CPU to tile and generate for")
+        add("--gpu", default="sm_90", choices=list(GPUS), help="the GPU to tile for (default: sm_90)")
         add("--load", action="append", default=[], metavar="FILE.py", help="register the passes in a file")
         add("--list-passes", action="store_true", help="list the passes and pipelines, and exit")
         add("--print-pipeline", metavar="NAME", help="print a pipeline as a line that -p accepts, and exit")
@@ -72,7 +73,7 @@ class ToroidOpt(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         self.machine = Target.named(self.args.machine)
-        self.ctx = PassContext(Choices(self.machine))
+        self.ctx = PassContext(Choices(self.machine, Gpu.named(self.args.gpu)))
         for path in self.args.load:
             self.known_passes.update((each.name, each) for each in _passes_in(Path(path)))
         try:
@@ -139,9 +140,9 @@ class ToroidOpt(xDSLOptMain):
         output.write(to_assembly(text, self.machine) if self.args.target == "asm" else text)
 
     def _emit_triton(self, module: ModuleOp, output: IO[str]) -> None:
-        from toroid.backends.triton.printer import print_kernels
+        from toroid.backends.triton.module import PythonModule
 
-        output.write(print_kernels(module))
+        output.write(PythonModule(module).source)
 
 
 def _chunks(text: str) -> Iterator[tuple[int, str]]:

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toroid.backends.llvm.arena import release_memory
     from toroid.dialects.errors import CompileError
-    from toroid.dialects.target import Target
+    from toroid.dialects.target import Gpu, Target
     from toroid.driver import Program, compile
     from toroid.frontends.pytorch.trace import from_torch
     from toroid.passes.choices import Choices
 
-__all__ = ["Choices", "CompileError", "Program", "Target", "compile", "from_torch", "release_memory"]
+__all__ = ["Choices", "CompileError", "Gpu", "Program", "Target", "compile", "from_torch", "release_memory"]
 
 # Imported on first use, so that nobody waits for PyTorch or LLVM who does not need them.
 _HOMES = {
     "Choices": "passes.choices",
     "CompileError": "dialects.errors",
+    "Gpu": "dialects.target",
     "Program": "driver",
     "Target": "dialects.target",
     "compile": "driver",

@@ -6,6 +6,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from toroid.backends.interpreter.executable import Interpreter
 from toroid.backends.llvm.executable import NativeExecutable
 from toroid.backends.runtime.arrays import Arrays, arrays_for
 from toroid.backends.runtime.signature import Executable, Signature
+from toroid.backends.triton.executable import TritonExecutable, require_triton
 from toroid.dialects import text
+from toroid.dialects.boundary import ExternBase
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError, describe, position_of
-from toroid.dialects.graph import ExternBase
 from toroid.dialects.target import Target
 from toroid.dialects.verify import verify
 from toroid.options import Options
@@ -35,9 +37,19 @@ class Program:
         self.module = module
         """The IR after the last pass."""
         self._executable = executable
-        self._signature = Signature(Entry(module))
+        on_triton = isinstance(executable, TritonExecutable)
+        self._signature = Signature(Entry(module), ("cuda", "cpu") if on_triton else ("cpu",))
+        self._for_gpu: Callable[[], Program] | None = None
+        """Gives the same program for CUDA tensors, if the target was left to follow the device."""
+
+    @property
+    def source(self) -> str | None:
+        """On the triton target, the Python module that runs."""
+        return self._executable.printed.source if isinstance(self._executable, TritonExecutable) else None
 
     def __call__(self, *arguments: Any) -> Any:
+        if self._for_gpu is not None and any(getattr(argument, "is_cuda", False) for argument in arguments):
+            return self._for_gpu()(*arguments)
         results = self._run(arrays_for(arguments), arguments)
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -70,16 +82,27 @@ def compile(source: ModuleOp | str | os.PathLike[str], /, **options: Any) -> Pro
         module = text.parse_file(Path(source))
     else:
         raise TypeError(f"expected a module, IR text or a path, got {type(source).__name__}")
-    return build(module, chosen)
+    if chosen.target is not None or chosen.pipeline is not None or Entry(module).device is not None:
+        return build(module, chosen)
+    program = build(module.clone(), chosen)
+    program._for_gpu = cache(lambda: build(module.clone(), chosen.on("cuda")))
+    return program
 
 
 def build(module: ModuleOp, options: Options) -> Program:
     """Compile a verified module, in place."""
+    options = options.on(Entry(module).device)
+    if options.target == "triton":
+        require_triton()
     _report_externs(module, options)
     context, dump = PassContext(options.choices), _dumper(module)
     dump("input")
     pipeline.run(options.passes(), context, module, lambda each: dump(each.name))
     verify(module)
+    if options.target == "triton":
+        program = Program(module, TritonExecutable(module))
+        dump("triton", program.source)
+        return program
     # Choices for another machine only shape the tiles: the code must run on this one.
     executable = Interpreter(module) if options.target == "interp" else NativeExecutable(module, Target.named("host"))
     return Program(module, executable)
@@ -97,21 +120,22 @@ def _report_externs(module: ModuleOp, options: Options) -> None:
     externs = [op for op in Entry(module).block.ops if isinstance(op, ExternBase)]
     seen = set()
     for op in externs:
-        if (name := ".".join(op.template.operator)) not in seen:
+        if (name := op.template.name) not in seen:
             seen.add(name)
             fall_back(f"Toroid does not compile {name}", op, options)
 
 
-def _dumper(module: ModuleOp) -> Callable[[str], None]:
+def _dumper(module: ModuleOp) -> Callable[..., None]:
     """Saves each stage, if TOROID_DUMP_DIR is set."""
     root = os.environ.get("TOROID_DUMP_DIR")
     if not root:
-        return lambda stage: None
+        return lambda *_: None
     Path(root).mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"graph{len(os.listdir(root)):03}-", dir=root))
 
-    def dump(stage: str) -> None:
+    def dump(stage: str, python: str | None = None) -> None:
         name = "".join(c if c.isalnum() else "-" for c in stage)
-        (folder / f"{len(os.listdir(folder)):02}-{name}.mlir").write_text(text.to_text(module), encoding="utf-8")
+        path = folder / f"{len(os.listdir(folder)):02}-{name}.{'py' if python else 'mlir'}"
+        path.write_text(python or text.to_text(module), encoding="utf-8")
 
     return dump

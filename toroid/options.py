@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from xdsl.passes import ModulePass
 
 from toroid.passes.choices import Choices
+from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
+from toroid.passes.gpu.tile import TileForGpu
 from toroid.passes.pipeline import PipelineSpec, resolve
 
-_ALLOWED = {"target": ("cpu", "interp"), "fallback": ("allow", "error")}
+_ALLOWED = {"target": ("cpu", "triton", "interp"), "fallback": ("allow", "error")}
 
 
 @dataclass(frozen=True)
 class Options:
     """The keyword arguments of `toroid.compile`, which are also the `options` of `torch.compile`."""
 
-    target: str = "cpu"
+    target: str | None = None
+    """By default it follows the device."""
     pipeline: PipelineSpec | None = None
     choices: Choices | None = None
     fallback: str = "allow"
-    # These three only permit optimisations, and none of those exists yet.
     freeze: bool = False
+    """It only permits an optimisation, and that does not exist yet."""
     autotune: bool = False
     cuda_graphs: bool = False
+    synchronize: bool = False
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:
@@ -42,6 +46,16 @@ class Options:
             chosen["pipeline"] = resolve(chosen["pipeline"])
         return Options(**chosen)
 
+    def on(self, device: str | None) -> Options:
+        """With the target that suits a device, unless one was asked for."""
+        return replace(self, target=self.target or ("cpu" if device in (None, "cpu") else "triton"))
+
     def passes(self) -> list[ModulePass]:
-        default = "cpu" if self.target == "cpu" else ""
-        return resolve(default if self.pipeline is None else self.pipeline)
+        passes = resolve(
+            ("" if self.target == "interp" else str(self.target)) if self.pipeline is None else self.pipeline
+        )
+        if self.autotune:
+            passes = [replace(each, autotune=True) if isinstance(each, TileForGpu) else each for each in passes]
+        if self.target == "triton":
+            passes += [*[CaptureGraphs()] * bool(self.cuda_graphs), *[Synchronize()] * bool(self.synchronize)]
+        return passes

@@ -13,19 +13,21 @@ from toroid.backends.interpreter.graph import run_graph_op
 from toroid.backends.interpreter.kernel import run_kernel
 from toroid.backends.interpreter.loop import run_nest
 from toroid.backends.runtime.arrays import NUMPY, Arrays
-from toroid.backends.runtime.extern import ExternCall
+from toroid.backends.runtime.extern import library_call
 from toroid.backends.runtime.literals import literal_array
-from toroid.backends.runtime.signature import Sizes, check_requirements
+from toroid.backends.runtime.signature import Sizes, check_requirements, check_runs_on_cpu
 from toroid.dialects import graph, host, kernel, loop
+from toroid.dialects.boundary import AliasBase, LibraryCall, LiteralBase
 from toroid.dialects.entry import Entry
 from toroid.dialects.types import BufferType, SizeType, layout_of
 
 
 class Interpreter:
     def __init__(self, module: ModuleOp) -> None:
+        check_runs_on_cpu(module)
         self.entry = Entry(module)
         self.kernels = kernel.kernels_of(module)
-        self.externs = {op: ExternCall(op) for op in self.entry.block.ops if isinstance(op, graph.ExternBase)}
+        self.externs = {op: library_call(op) for op in self.entry.block.ops if isinstance(op, LibraryCall)}
         self.arena_bytes = host.arena_bounds(self.entry.block)
         self.last_user: dict[SSAValue, Operation] = {
             operand: op for op in self.entry.block.ops for inner in op.walk() for operand in inner.operands
@@ -62,15 +64,17 @@ class _Call:
                 return run_nest(op, self.values, sizes)
             case kernel.CallOp():
                 outputs = [self._empty(result) for result in op.results]
+                for result, operand in op.bases.items():
+                    NUMPY.copy(operands[operand], outputs[result])
                 run_kernel(self.program.kernels[op.callee.data], [*self._in_memory(op), *outputs], sizes, op)
                 return outputs
             case host.LaunchOp():
                 run_kernel(self.program.kernels[op.callee.data], operands, sizes, op)
-            case graph.ExternBase():
+            case LibraryCall():
                 return self.program.externs[op](NUMPY, self._in_memory(op), sizes)
-            case graph.LiteralBase():
+            case LiteralBase():
                 return [literal_array(op)]
-            case graph.AliasBase():
+            case AliasBase():
                 return [None]  # it is made when it is returned
             case host.AllocOp():
                 return [self._empty(op.result)]
@@ -86,7 +90,7 @@ class _Call:
                 return [op.result.type.data.evaluate(sizes)]
             case host.RequireOp():
                 check_requirements(op, op.conditions.data, sizes)
-            case host.FreeOp():
+            case host.FreeOp() | host.SynchronizeOp() | host.CaptureOp() | host.ReplayOp():
                 pass
             case _:
                 return run_graph_op(op, operands, sizes)
@@ -118,12 +122,12 @@ class _Call:
         returned, overwrites = entry.returns.operands, entry.overwrites
         roots = {
             root: self.arguments[root.index] if isinstance(root, BlockArgument) else self._exported(root)
-            for root in (value.owner.operands[0] for value in returned if isinstance(value.owner, graph.AliasBase))
+            for root in (value.owner.operands[0] for value in returned if isinstance(value.owner, AliasBase))
         }
         unclaimed = {root for root in roots if not isinstance(root, BlockArgument)}
         results = []
         for at, value in enumerate(returned):
-            if isinstance(alias := value.owner, graph.AliasBase):
+            if isinstance(alias := value.owner, AliasBase):
                 offset = alias.offset.data.evaluate(self.sizes)
                 results.append(arrays.alias(roots[alias.operands[0]], offset, *layout_of(value).evaluate(self.sizes)))
             elif isinstance(value.type, SizeType):

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
+from toroid.backends.interpreter.reductions import bisected, reduced, scanned, update
 from toroid.backends.runtime.signature import Sizes, check_requirements
 from toroid.dialects import elem, graph
+from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.functions import evaluate
-from toroid.dialects.elementwise.reductions import REDUCTIONS
 from toroid.dialects.errors import bounds_error, division_error
 from toroid.dialects.op import Op
 from toroid.dialects.types import dtype_of, layout_of
@@ -21,8 +22,16 @@ def run_graph_op(op: Operation, operands: Sequence[Any], sizes: Sizes) -> Sequen
     assert isinstance(op, Op)
     check_requirements(op, graph.requirements_of(op), sizes)
     shape, _ = layout_of(op.results[0]).evaluate(sizes)
+    dtypes = list(map(dtype_of, op.operands))
     if isinstance(op, graph.ReduceOp):
-        return [part.reshape(shape) for part in op.reduction.reduce(operands[0], op.dims.data, dtype_of(op.input))]
+        return [part.reshape(shape) for part in reduced(op.reduction, operands, op.dims.data, dtypes)]
+    if isinstance(op, graph.ScanOp):
+        return scanned(op.reduction, operands, op.dim.data, dtypes)
+    if isinstance(op, graph.ScatterOp):
+        result, updates = np.array(operands[0]), operands[1]
+        at = _positions(op, op.dims.data, operands[2:], updates.shape, shape)
+        update(result, tuple(np.broadcast_to(i, updates.shape) for i in at), updates, op.kind.data)
+        return [result]
     dtype = dtype_of(op.results[0]).numpy
     if 0 in shape:
         return [np.empty(shape, dtype)]
@@ -76,10 +85,24 @@ def _value(op: Operation, operands: Sequence[Any], shape: tuple[int, ...], sizes
                 at[dim] = at[dim] * step + within * gap
             return source[tuple(at)]
         case graph.GatherOp():
-            given = iter(operands[1:])
-            at = [next(given) if dim == -1 else index[dim] for dim in op.dims.data]
-            if any(((i < 0) | (i >= size)).any() for i, size in zip(at, source.shape, strict=True)):
-                raise bounds_error(op)
-            return source[tuple(at)]
-    assert isinstance(op, graph.ScanOp), op.name
-    return REDUCTIONS[op.kind.data].scan(source, op.dim.data, dtype)
+            return source[_positions(op, op.dims.data, operands[1:], shape, source.shape)]
+        case graph.SortOp():
+            return np.sort(source, op.dim.data)
+    assert isinstance(op, graph.BucketizeOp), op.name
+    boundaries = operands[1]
+
+    def lies_beyond(middle: Any, _: Any) -> Any:
+        pair = [boundaries[(*index[: boundaries.ndim - 1], middle)], source]
+        return ~(evaluate("lt" if op.side.data == "right" else "le", pair[::-1], DType.BOOL))
+
+    return bisected(boundaries.shape[-1], shape, lies_beyond)
+
+
+def _positions(
+    op: Operation, dims: Sequence[int], indices: Sequence[Any], domain: Sequence[int], bounds: Sequence[int]
+) -> tuple[Any, ...]:
+    given, index = iter(indices), np.indices(domain, sparse=True)
+    at = tuple(next(given) if dim == -1 else index[dim] for dim in dims)
+    if 0 not in domain and any(((i < 0) | (i >= size)).any() for i, size in zip(at, bounds, strict=True)):
+        raise bounds_error(op)
+    return at

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from toroid.backends.interpreter.reductions import combined, reduced, scanned, update
 from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.signature import Sizes
+from toroid.backends.runtime.turns import Turns
 from toroid.dialects import elem, kernel
 from toroid.dialects.elementwise.functions import evaluate
-from toroid.dialects.elementwise.reductions import REDUCTIONS
 from toroid.dialects.errors import CompileError, bounds_error, division_error
 from toroid.dialects.index import Expr
 from toroid.dialects.kernel import LANES, padded
@@ -22,20 +24,23 @@ from toroid.dialects.types import dtype_of, layout_of, tile_of
 
 
 def run_kernel(function: kernel.FuncOp, buffers: Sequence[Any], sizes: Sizes, launch: Operation) -> None:
-    run = _KernelRun(dict(sizes), launch)
+    memory: dict[SSAValue, Any] = {}
     for argument, buffer in zip(function.block.args, buffers, strict=True):
         span = layout_of(argument).span.evaluate(sizes) if buffer.size else 0
-        run.values[argument] = NUMPY.alias(buffer, 0, (span,), (1,))
-    grid = function.grid.data
-    for point in itertools.product(*(range(axis.extent.evaluate(sizes)) for axis in grid)):
-        run.names.update(zip((axis.name for axis in grid), point, strict=True))
-        run.block(function.block)
+        memory[argument] = NUMPY.alias(buffer, 0, (span,), (1,))
+    grid, turns = function.grid.data, Turns()
+
+    def program(point: Sequence[int]) -> None:
+        names = {**sizes, **dict(zip((axis.name for axis in grid), point, strict=True))}
+        _KernelRun(names, dict(memory), launch, turns).block(function.block)
+
+    points = itertools.product(*(range(axis.extent.evaluate(sizes)) for axis in grid))
+    turns.run([partial(program, point) for point in points], together=function.is_cooperative)
 
 
 class _KernelRun:
-    def __init__(self, names: dict[str, Any], launch: Operation) -> None:
-        self.names, self.launch = names, launch
-        self.values: dict[SSAValue, Any] = {}
+    def __init__(self, names: dict[str, Any], values: dict[SSAValue, Any], launch: Operation, turns: Turns) -> None:
+        self.names, self.values, self.launch, self.turns = names, values, launch, turns
 
     def block(self, block: Block) -> list[Any]:
         for op in block.ops:
@@ -49,7 +54,7 @@ class _KernelRun:
                 return [evaluate(op.FUNCTION.name, operands, dtype_of(op.result))]
             case elem.ConstantOp():
                 return [np.full(tile_of(op.result).shape, op.value, dtype_of(op.result).numpy)]
-            case kernel.LoadOp():
+            case kernel.LoadOp() | kernel.BlockLoadOp():
                 active, offsets = self._addresses(op, operands[0])
                 tile = np.zeros(op.shape, operands[0].dtype)
                 tile[active] = operands[0][offsets]
@@ -57,6 +62,15 @@ class _KernelRun:
             case kernel.StoreOp():
                 active, offsets = self._addresses(op, operands[1])
                 operands[1][offsets] = operands[0][active]
+            case kernel.AtomicOp():
+                active, offsets = self._addresses(op, operands[1])
+                update(operands[1], (offsets,), operands[0][active], op.kind.data)
+            case kernel.SyncOp():
+                at = op.at.data.evaluate(self.names)
+                operands[0][at] += 1
+                self.turns.wait_until(lambda: operands[0][at] >= op.programs.data)
+            case kernel.SortOp():
+                return [np.sort(operands[0], -1) if operands[0].ndim else operands[0]]
             case kernel.BroadcastOp():
                 return [np.broadcast_to(operands[0], tile_of(op.result).shape)]
             case kernel.ValueOp():
@@ -84,7 +98,7 @@ class _KernelRun:
             case kernel.ReduceOp() | kernel.ScanOp():
                 return _along_lane(op, operands)
             case kernel.DotOp():
-                lhs, rhs, addend = (tile.reshape(padded(tile.shape, 2)) for tile in operands)
+                lhs, rhs, addend = (x.reshape(padded(x.shape, 2)).astype(operands[2].dtype) for x in operands)
                 with np.errstate(all="ignore"):
                     return [(addend + lhs @ rhs).reshape(operands[2].shape)]
         return ()
@@ -100,20 +114,24 @@ class _KernelRun:
             holds &= self._lanes(condition, shape) >= 0
         return holds
 
-    def _addresses(self, op: kernel.Access, memory: Any) -> tuple[Any, Any]:
-        active = self._holds(op.conditions.data, op.shape)
-        offsets = self._lanes(op.offset.data, op.shape)[active]
+    def _addresses(self, op: kernel.Access | kernel.BlockLoadOp, memory: Any) -> tuple[Any, Any]:
+        offset, conditions = op.address()
+        active = self._holds(conditions, op.shape)
+        offsets = self._lanes(offset, op.shape)[active]
         if offsets.size and not 0 <= offsets.min() <= offsets.max() < memory.size:
-            raise CompileError(f"{op.name}: the address {op.offset.data} leaves a buffer of {memory.size} elements", op)
+            raise CompileError(f"{op.name}: the address {offset} leaves a buffer of {memory.size} elements", op)
         return active, offsets
 
 
 def _along_lane(op: kernel.ReduceOp | kernel.ScanOp, operands: list[Any]) -> list[Any]:
-    reduction, dim, dtype = REDUCTIONS[op.kind.data], len(LANES) - 1 - op.lane.data, dtype_of(op.input)
-    tile = operands[0].reshape(padded(operands[0].shape, len(LANES)))
+    reduction, dim = op.reduction, len(LANES) - 1 - op.lane.data
+    dtypes = list(map(dtype_of, op.operands[: reduction.arity]))
+    tiles = [tile.reshape(padded(tile.shape, len(LANES))) for tile in operands]
+    inputs, carries = tiles[: reduction.arity], tiles[reduction.arity :]
     if isinstance(op, kernel.ReduceOp):
-        results = list(reduction.reduce(tile, (dim,), dtype))
+        results = reduced(reduction, inputs, (dim,), dtypes)
     else:
-        scanned = evaluate(reduction.function, [operands[1], reduction.scan(tile, dim, dtype)], dtype)
-        results = [scanned, np.take(scanned, [-1], dim)]
+        carries = [np.broadcast_to(carry, inputs[0].shape) for carry in carries]
+        results = combined(reduction, carries, scanned(reduction, inputs, dim, dtypes), dtypes)
+        results += [np.take(each, [-1], dim) for each in results]
     return [value.reshape(tile_of(result).shape) for value, result in zip(results, op.results, strict=True)]

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from toroid.backends.interpreter.reductions import bisected, reduced, scanned, update
 from toroid.backends.runtime.signature import Sizes
 from toroid.dialects import elem, loop
 from toroid.dialects.elementwise.functions import evaluate
-from toroid.dialects.elementwise.reductions import REDUCTIONS
 from toroid.dialects.errors import CompileError, bounds_error, division_error
 from toroid.dialects.op import yielded
 from toroid.dialects.types import dtype_of, layout_of
@@ -38,6 +38,8 @@ class _Domain:
 
 def run_nest(nest: loop.NestOp, tensors: Mapping[SSAValue, Any], sizes: Sizes) -> list[Any]:
     results = [np.zeros(layout_of(result).evaluate(sizes)[0], dtype_of(result).numpy) for result in nest.results]
+    for op in nest.updates():
+        results[nest.block.args.index(op.destination)][...] = tensors[op.base]
     values = {tensor: tensors[tensor] for tensor in nest.inputs()} | dict(zip(nest.block.args, results, strict=True))
     domain = _Domain(sizes).inside(nest)
     if 0 not in domain.shape:
@@ -77,6 +79,14 @@ class _NestRun:
             case loop.StoreOp():
                 value, *places = np.broadcast_arrays(operands[0], *self._index(op, domain))
                 operands[1][tuple(places)] = value if places else value.reshape(-1)[0]
+            case loop.UpdateOp():
+                value, *places = (np.broadcast_to(x, domain.shape).T for x in (operands[0], *self._index(op, domain)))
+                update(operands[2], tuple(places), value, op.kind.data)
+            case loop.SortOp():
+                self.owners[op.result] = self.owners[op.source]
+                return [np.sort(operands[0], -1)]
+            case loop.SearchOp():
+                return [self._search(op, domain)]
             case loop.LocalOp():
                 self.owners[op.result] = tuple(np.indices(domain.shape, sparse=True))
                 return [
@@ -93,9 +103,8 @@ class _NestRun:
                 otherwise = self.block(op.otherwise.block, replace(domain, active=domain.active & ~holds))
                 return [np.where(holds, a, b) for a, b in zip(then, otherwise, strict=True)]
             case loop.ScanOp():
-                return [
-                    REDUCTIONS[op.kind.data].scan(np.broadcast_to(operands[0], domain.shape), 0, dtype_of(op.result))
-                ]
+                inputs = [np.broadcast_to(operand, domain.shape) for operand in operands]
+                return scanned(op.reduction, inputs, 0, list(map(dtype_of, op.operands)))
             case loop.ForOp():
                 return self._loop(op, domain)
             case loop.ContractOp():
@@ -115,11 +124,21 @@ class _NestRun:
         inside, dims = domain.inside(op), tuple(range(len(op.axes.data)))
         dtypes = [dtype_of(value) for value in yielded(op.block)]
         values = [np.zeros((), dtype.numpy) for dtype in dtypes] if 0 in inside.shape else self.block(op.block, inside)
+        inputs = [(np.broadcast_to(value, inside.shape), dtype) for value, dtype in zip(values, dtypes, strict=True)]
         return [
             part.reshape(domain.shape)
-            for reduction, value, dtype in zip(op.reductions, values, dtypes, strict=True)
-            for part in reduction.reduce(np.broadcast_to(value, inside.shape), dims, dtype)
+            for reduction, pairs in loop.shared_out(op.reductions, inputs)
+            for part in reduced(reduction, [value for value, _ in pairs], dims, [dtype for _, dtype in pairs])
         ]
+
+    def _search(self, op: loop.SearchOp, domain: _Domain) -> Any:
+        ((name, extent),) = op.axes.data
+
+        def holds(middle: Any, tried: Any) -> Any:
+            inside = replace(domain, names={**domain.names, name: middle}, active=domain.active & tried)
+            return self.block(op.body.block, inside)[0]
+
+        return bisected(extent.evaluate(domain.names), domain.shape, holds)
 
     def _contract(self, op: loop.ContractOp, domain: _Domain) -> Any:
         inside, dtype = domain.inside(op), dtype_of(op.result)

@@ -17,10 +17,11 @@ from toroid.backends.llvm.kernel import Status, scratch_layout
 from toroid.backends.llvm.program import ENTRY_SYMBOL, FRAME_HEADER, STATUS_COUNT, HostProgram, print_module
 from toroid.backends.llvm.threads import parallel_for
 from toroid.backends.runtime.arrays import Arrays, Dims
-from toroid.backends.runtime.extern import ExternCall
+from toroid.backends.runtime.extern import Call, library_call
 from toroid.backends.runtime.literals import literal_array
 from toroid.backends.runtime.signature import Sizes, check_requirements
 from toroid.dialects import host
+from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.dtypes import DType
 from toroid.dialects.errors import bounds_error, division_error
 from toroid.dialects.target import Target
@@ -37,7 +38,7 @@ class _Stage:
     addressed: list[int]
     """The slots that native code reads for the first time."""
     runs_native_code: bool
-    extern: tuple[ExternCall, list[int], list[int]] | None
+    extern: tuple[Call, list[int], list[int]] | None
     frees: list[int]
 
 
@@ -111,7 +112,7 @@ class _SlotLayout:
         block = program.entry.block
         results = [r for op in block.ops if not isinstance(op, host.PlaceOp) for r in op.results]
         self.slots: dict[SSAValue, int] = {value: at for at, value in enumerate([*block.args, *results])}
-        self.externs = {op: ExternCall(op) for op in self.ops(host.ExternOp)}
+        self.externs = {op: library_call(op) for op in self.ops(LibraryCall)}
         self.arena_bounds = host.arena_bounds(block)
         self.scratch_sizes = {scratch_layout(function)[1] for function in program.kernels.values()}
 

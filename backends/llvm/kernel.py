@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from enum import IntEnum
 
@@ -19,11 +20,14 @@ from toroid.backends.llvm.memory import Memory
 from toroid.backends.llvm.vectors import Vectors, element_type, text_of, typed, vector_of
 from toroid.dialects import elem, host, kernel
 from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.reductions import REDUCTIONS
+from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr, maximum, minimum
 from toroid.dialects.op import yielded
 from toroid.dialects.types import dtype_of, layout_of, tile_of
+
+MAX_LANES = 4096
+"""LLVM's time grows much faster than the size of a tile."""
 
 
 class Status(IntEnum):
@@ -142,6 +146,8 @@ class _KernelPrinter:
         vectors = self.vectors
         operands = [self.tiles[operand] for operand in op.operands if operand in self.tiles]
         shape = tile_of(op.results[0]).shape if op.results else ()
+        if math.prod(shape) > MAX_LANES:
+            raise CompileError(f"{op.name}: on a CPU a tile has at most {MAX_LANES} lanes", op)
         match op:
             case elem.ApplyOp():
                 rows = zip(*(tile.rows for tile in operands), strict=True)
@@ -149,7 +155,7 @@ class _KernelPrinter:
             case elem.ConstantOp():
                 number = vectors.number(op.value, dtype_of(op.result), row_width(shape))
                 return [Tile(shape, [number for _ in row_positions(shape)])]
-            case kernel.LoadOp():
+            case kernel.LoadOp() | kernel.BlockLoadOp():
                 return [self._memory(op).load()]
             case kernel.StoreOp():
                 self._memory(op).store(operands[0])
@@ -170,16 +176,20 @@ class _KernelPrinter:
                 for row in operands[0].rows:
                     self.function.return_if(vectors.any(row.apply("eq", 0)), str(Status.ZERO_DIVISOR.value))
             case kernel.ReduceOp():
-                return [tiles.reduced(vectors, operands[0], REDUCTIONS[op.kind.data], op.lane.data, shape)]
+                return tiles.reduced(vectors, operands, op.reduction, op.lane.data, shape)
             case kernel.ScanOp():
-                return tiles.scanned(vectors, operands[0], operands[1], REDUCTIONS[op.kind.data], op.lane.data)
+                return tiles.scanned(vectors, operands, op.reduction, op.lane.data)
+            case kernel.SortOp():
+                return [Tile(shape, [tiles.sorted_row(vectors, row) for row in operands[0].rows])]
+            case kernel.AtomicOp() | kernel.SyncOp():
+                raise CompileError(f"{op.name}: only the Triton backend and the interpreter have this op", op)
             case kernel.DotOp():
                 return [tiles.dot(vectors, *operands)]
         return ()
 
-    def _memory(self, op: kernel.Access) -> Memory:
+    def _memory(self, op: kernel.Access | kernel.BlockLoadOp) -> Memory:
         base, dtype = self.buffers[op.buffer], dtype_of(op.buffer)
-        return Memory(self.vectors, self.names, base, dtype, op.shape, op.offset.data, op.conditions.data)
+        return Memory(self.vectors, self.names, base, dtype, op.shape, *op.address())
 
     def _regrouped(self, registers: Sequence[str], values: Sequence[SSAValue]) -> list[Tile]:
         texts = iter(registers)
@@ -217,6 +227,7 @@ class _KernelPrinter:
             outside = (index < 0) | (index >= row.value(op.bound))
             if (active := row.mask(op.conditions.data)) is not None:
                 outside, index = outside & active, active.select(index, 0)
-            self.function.return_if(self.vectors.any(outside), str(Status.OUT_OF_BOUNDS.value))
+            if op.is_checked:
+                self.function.return_if(self.vectors.any(outside), str(Status.OUT_OF_BOUNDS.value))
             rows.append(index)
         self.names[op.index_name] = Tile(op.shape, rows)

@@ -22,7 +22,9 @@ from toroid.backends.llvm.indices import Row, Tile
 from toroid.backends.llvm.kernel import Status, print_kernel, symbol_of
 from toroid.backends.llvm.memory import ZEROS
 from toroid.backends.llvm.vectors import Vectors
+from toroid.backends.runtime.signature import check_runs_on_cpu
 from toroid.dialects import host, kernel
+from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.dtypes import DType
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
@@ -43,13 +45,14 @@ class Stage:
 
     allocations: list[SSAValue] = field(default_factory=list)
     native: list[Operation] = field(default_factory=list)
-    extern: host.ExternOp | None = None
+    extern: LibraryCall | None = None
     frees: list[SSAValue] = field(default_factory=list)
     """The buffers that are dead after all that."""
 
 
 class HostProgram:
     def __init__(self, module: ModuleOp) -> None:
+        check_runs_on_cpu(module)
         self.entry = Entry(module)
         self.kernels = kernel.kernels_of(module)
         self.stages = [Stage()]
@@ -66,10 +69,10 @@ class HostProgram:
     def _add_to_stage(self, op: Operation) -> None:
         if isinstance(op, host.FreeOp):
             self.stages[-1].frees.append(op.buffer)
-        elif isinstance(op, host.AllocOp | host.LaunchOp | host.CopyOp | host.ExternOp):
+        elif isinstance(op, host.AllocOp | host.LaunchOp | host.CopyOp | LibraryCall):
             if self.stages[-1].extern is not None:
                 self.stages.append(Stage())
-            if isinstance(op, host.ExternOp):
+            if isinstance(op, LibraryCall):
                 self.stages[-1].extern = op
             elif isinstance(op, host.AllocOp):
                 self.stages[-1].allocations.append(op.result)

@@ -1,7 +1,7 @@
 """Elementwise functions and shuffles on LLVM vectors.
 
 A value here is a `Term` that holds a `Register`: a vector, or a scalar if its width is one. In registers a
-bool is an `i1`, and an f16 or a bf16 is a `float` that has been rounded to that type.
+bool is an `i1`, and a narrow float is a `float` that has been rounded to that type.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from toroid.backends.llvm.function import Function, Typed
 from toroid.dialects.dtypes import DType, Number
-from toroid.dialects.elementwise import functions
+from toroid.dialects.elementwise import float8, functions
 from toroid.dialects.elementwise.term import Term
 
 _NEVER_ROUNDS = ("select", "max", "min", "neg", "abs", "copysign", "floor", "ceil", "trunc", "round")
@@ -224,8 +224,10 @@ class Vectors:
         return self.convert("trunc", x, dtype) if dtype.size < source.size else Term(self, x.value, dtype)
 
     def _narrowed(self, x: Term, dtype: DType) -> Term:
-        """The bits of the f16 or bf16 nearest to an f32."""
+        """The bits of the narrow float nearest to an f32."""
         width = width_of(x)
+        if dtype.size == 1:
+            return float8.encode(x, dtype)
         if dtype is DType.F16:
             half = self.function.value(f"fptrunc {operand(x)} to {vector_of('half', width)}")
             return self.emit(
@@ -235,7 +237,7 @@ class Vectors:
         return (x.is_nan().select(0x7FC00000, bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).cast(DType.U16)
 
     def _bitcast(self, x: Term, dtype: DType) -> Term:
-        if x.dtype.size == 2:
+        if x.dtype.size <= 2:
             return self.from_bits(self.to_bits(x), dtype)
         return self.convert("bitcast", x, dtype)
 
@@ -243,10 +245,14 @@ class Vectors:
         """A value as memory holds it."""
         if x.dtype is DType.BF16:
             return (x.cast(DType.F32).bitcast(DType.U32) >> 16).cast(DType.U16)
-        return self._narrowed(x, DType.F16) if x.dtype is DType.F16 else x.cast(stored_dtype(x.dtype))
+        if x.dtype.widened is not x.dtype:
+            return self._narrowed(x.cast(DType.F32), x.dtype)
+        return x.cast(stored_dtype(x.dtype))
 
     def from_bits(self, bits: Term, dtype: DType) -> Term:
         width = width_of(bits)
+        if dtype.is_float and dtype.size == 1:
+            return Term(self, float8.decode(bits, dtype).value, dtype)
         if dtype is DType.BF16:
             return Term(self, (bits.cast(DType.U32) << 16).bitcast(DType.F32).value, dtype)
         if dtype is DType.F16:
@@ -256,4 +262,6 @@ class Vectors:
 
 
 def stored_dtype(dtype: DType) -> DType:
-    return DType.U8 if dtype is DType.BOOL else dtype if dtype.widened is dtype else DType.U16
+    if dtype is DType.BOOL or dtype.widened is not dtype:
+        return DType.U8 if dtype.size == 1 else DType.U16
+    return dtype

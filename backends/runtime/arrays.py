@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.lib.stride_tricks import as_strided
 from toroid.dialects.dtypes import DType
 
 Dims = tuple[int, ...]
+
+SEED_LIMIT = 1 << 62
 
 
 class Description(NamedTuple):
@@ -53,6 +56,14 @@ class Arrays(ABC):
     @abstractmethod
     def note_write(self, array: Any) -> None:
         """Tell the library that native code has changed an array."""
+
+    @abstractmethod
+    def seed(self) -> Any:
+        """A random i64 with no dimensions."""
+
+    def footprint(self, array: Any) -> Any:
+        """A NumPy array over the same addresses, which may be compared but not read."""
+        return array
 
     def laid_out(self, array: Any, dtype: DType, shape: Dims, strides: Dims) -> Any:
         """A copy with these strides."""
@@ -98,11 +109,20 @@ class NumpyArrays(Arrays):
     def note_write(self, array: Any) -> None:
         """NumPy keeps no record."""
 
+    def seed(self) -> Any:
+        if "torch" in sys.modules:
+            return torch_arrays().seed().numpy()
+        return np.array(np.random.randint(SEED_LIMIT, dtype=np.int64))
+
     def to_numpy(self, array: Any) -> Any:
         return array
 
     def from_numpy(self, array: Any) -> Any:
         return array
+
+
+_BITS = {DType.BF16: DType.I16, DType.F8E4M3: DType.U8, DType.F8E5M2: DType.U8}
+"""The types that pass between PyTorch and NumPy only as integers."""
 
 
 class TorchArrays(Arrays):
@@ -141,15 +161,33 @@ class TorchArrays(Arrays):
     def note_write(self, array: Any) -> None:
         self.torch.autograd.graph.increment_version(array)
 
+    def seed(self) -> Any:
+        return self.torch.randint(SEED_LIMIT, (), device=self._cpu)
+
+    def footprint(self, array: Any) -> Any:
+        size = array.element_size()
+        interface = {
+            "data": (array.data_ptr() or size, False),
+            "shape": tuple(array.shape),
+            "strides": tuple(size * stride for stride in array.stride()),
+            "typestr": f"|V{size}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def laid_out(self, array: Any, dtype: DType, shape: Dims, strides: Dims) -> Any:
+        result = self.torch.empty_strided(shape, strides, dtype=self.torch_dtypes[dtype], device=array.device)
+        return result.copy_(array.detach())
+
     def to_numpy(self, array: Any) -> Any:
-        if array.dtype is self.torch.bfloat16:
-            return array.detach().view(self.torch.int16).numpy().view(DType.BF16.numpy)
+        if (dtype := self.dtypes.get(array.dtype)) in _BITS:
+            return array.detach().view(self.torch_dtypes[_BITS[dtype]]).numpy().view(dtype.numpy)
         return array.detach().resolve_neg().numpy()
 
     def from_numpy(self, array: Any) -> Any:
         array = array if array.flags.writeable else array.copy(order="K")
-        if array.dtype == DType.BF16.numpy:
-            return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
+        for dtype, bits in _BITS.items():
+            if array.dtype == dtype.numpy:
+                return self.torch.from_numpy(array.view(bits.numpy)).view(self.torch_dtypes[dtype])
         return self.torch.from_numpy(array)
 
 

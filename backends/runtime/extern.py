@@ -1,22 +1,33 @@
-"""Run an extern op through ATen."""
+"""Run the ops that the array library is trusted with: extern calls, seeds and transfers, all on the CPU."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from toroid.backends.runtime.arrays import Arrays, same_strides, torch_arrays
 from toroid.backends.runtime.signature import Sizes
+from toroid.dialects.boundary import ExternBase, LibraryCall, SeedBase
 from toroid.dialects.errors import CompileError
 from toroid.dialects.extern import Bindings
-from toroid.dialects.graph import ExternBase
 from toroid.dialects.types import layout_of
+
+Call = Callable[[Arrays, Sequence[Any], Sizes], list[Any]]
+
+
+def library_call(op: LibraryCall) -> Call:
+    if isinstance(op, ExternBase):
+        return ExternCall(op)
+    if isinstance(op, SeedBase):
+        return lambda arrays, operands, sizes: [arrays.seed()]
+    layout = layout_of(op.results[0])
+    return lambda arrays, operands, sizes: [arrays.laid_out(operands[0], layout.dtype, *layout.evaluate(sizes))]
 
 
 class ExternCall:
     def __init__(self, op: ExternBase) -> None:
         self.template = op.template
-        self.name = ".".join(self.template.operator)
+        self.name = self.template.name
         self.layouts = [layout_of(result) for result in op.results]
         try:
             self.tensors = torch_arrays()

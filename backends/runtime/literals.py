@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.graph import LiteralBase
+from toroid.dialects.boundary import LiteralBase
 from toroid.dialects.types import layout_of
 
 

@@ -7,14 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import Arrays, Description, same_strides
+from toroid.dialects.boundary import LibraryCall
+from toroid.dialects.elem import AsmOp
 from toroid.dialects.entry import Entry, defining_exprs
-from toroid.dialects.errors import describe, position_of
+from toroid.dialects.errors import CompileError, describe, position_of
 from toroid.dialects.index import Expr
 from toroid.dialects.op import Op
 from toroid.dialects.syntax import format_condition, joined
-from toroid.dialects.types import Layout, SizeType, layout_of
+from toroid.dialects.types import DEVICE_NAME, Layout, SizeType, layout_of
 
 Sizes = Mapping[str, int]
 
@@ -31,19 +34,15 @@ class Bound(NamedTuple):
 
 
 class Signature:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, device_kinds: Sequence[str] = ("cpu",)) -> None:
+        """`device_kinds` are those that the program can run on."""
+        self._device, self._device_kinds = entry.device, device_kinds
         arguments = entry.block.args
         self.names = [f"argument {x.index}" + (f" (%{x.name_hint})" if x.name_hint else "") for x in arguments]
         self.layouts = [None if isinstance(x.type, SizeType) else layout_of(x) for x in arguments]
         self.overwritten = sorted(entry.overwrites.values())
         self._exprs = [defining_exprs(x.type) for x in arguments]
-        self._sources: dict[str, tuple[int, int]] = {}
-        """For each size, an argument and a position among its sizes and then strides. Sizes are preferred."""
-        for strides in (False, True):
-            for argument, (exprs, layout) in enumerate(zip(self._exprs, self.layouts, strict=True)):
-                for at, expr in enumerate(exprs):
-                    if expr.name is not None and strides == (layout is not None and at >= len(layout.shape)):
-                        self._sources.setdefault(expr.name, (argument, at))
+        self._sources = entry.size_sources
 
     def measure(self, arguments: Sequence[Any]) -> Sizes:
         """The sizes, from integers and torch tensors that someone else has checked."""
@@ -62,6 +61,7 @@ class Signature:
             for x, layout in zip(arguments, self.layouts, strict=True)
         ]
         found = [self._describe(arrays, position, argument) for position, argument in enumerate(given)]
+        self._check_devices(found)
         sizes = {name: _measurements(found[position])[at] for name, (position, at) in self._sources.items()}
         for position, (description, layout) in enumerate(zip(found, self.layouts, strict=True)):
             expected = self._exprs[position][: len(description.shape)]
@@ -84,13 +84,26 @@ class Signature:
         if not isinstance(argument, arrays.array_type):
             raise TypeError(f"{name}: expected a {arrays.noun}, got {type(argument).__name__}")
         description = arrays.describe(argument)
-        if description.device != "cpu":
-            raise ValueError(f"{name}: expected a tensor on the cpu, got one on {description.device}")
+        if not DEVICE_NAME.fullmatch(description.device):
+            raise ValueError(
+                f"{name}: expected a tensor on the {self._device_kinds[0]}, got one on {description.device}"
+            )
         if description.dtype is not layout.dtype:
             raise TypeError(f"{name}: expected the dtype {layout.dtype}, got {description.dtype}")
         if len(description.shape) != len(layout.shape):
             raise ValueError(self._mismatch(position, layout.shape, description, {}))
         return description
+
+    def _check_devices(self, found: Sequence[Description]) -> None:
+        own = self._device
+        for name, layout, description in zip(self.names, self.layouts, found, strict=True):
+            if layout is None or layout.device:  # the library, which alone sees those abroad, takes them from anywhere
+                continue
+            if own is None and description.device.partition(":")[0] in self._device_kinds:
+                own = description.device
+            if description.device != own:
+                where = own or " or the ".join(self._device_kinds)
+                raise ValueError(f"{name}: expected a tensor on the {where}, got one on {description.device}")
 
     def _mismatch(self, position: int, expected: Sequence[Expr], found: Description, sizes: Sizes) -> str:
         known = joined(f"{name} = {sizes[name]}" for name in sizes if any(name in size.names for size in expected))
@@ -103,7 +116,7 @@ class Signature:
         assert layout is not None
         shape, strides = layout.evaluate(sizes)
         overlapping = Layout.of(layout.dtype, shape, found.strides).overlaps if position in self.overwritten else False
-        if position in self.overwritten and (overlapping or not arrays.to_numpy(argument).flags.writeable):
+        if position in self.overwritten and (overlapping or not arrays.footprint(argument).flags.writeable):
             raise ValueError(
                 f"{self.names[position]}: the program writes to it, but it is read-only or overlaps itself"
             )
@@ -111,7 +124,7 @@ class Signature:
         if (
             shared
             and position in self.overwritten
-            and np.shares_memory(*map(arrays.to_numpy, (argument, given[shared[0]])))
+            and np.shares_memory(*map(arrays.footprint, (argument, given[shared[0]])))
         ):
             raise ValueError(f"{self.names[position]} and {self.names[shared[0]]} are both written, but share memory")
         if same_strides(shape, found.strides, strides) and (position in self.overwritten or not shared):
@@ -128,7 +141,7 @@ def _measurements(found: Description) -> tuple[int, ...]:
 
 
 def _may_share(arrays: Arrays, left: Any, right: Any) -> bool:
-    return bool(np.may_share_memory(arrays.to_numpy(left), arrays.to_numpy(right)))
+    return bool(np.may_share_memory(arrays.footprint(left), arrays.footprint(right)))
 
 
 def check_requirements(op: Op, conditions: Sequence[Expr], sizes: Sizes) -> None:
@@ -138,3 +151,14 @@ def check_requirements(op: Op, conditions: Sequence[Expr], sizes: Sizes) -> None
             where = "the program" if position is None else f"the op at {describe(position)}"
             known = joined(f"{name} = {sizes[name]}" for name in sorted(condition.names))
             raise ValueError(f"{where} needs {format_condition(condition)}, but the arguments give {known}")
+
+
+def check_runs_on_cpu(module: ModuleOp) -> None:
+    entry = Entry(module)
+    if entry.device not in (None, "cpu"):
+        raise CompileError(f'a program on {entry.device} needs target="triton"', entry.func)
+    for op in module.walk():
+        if isinstance(op, AsmOp):
+            raise CompileError(f"{op.name}: inline assembly runs only on a GPU", op)
+        if isinstance(op, LibraryCall) and any(layout_of(x).device not in ("", "cpu") for x in op.results):
+            raise CompileError(f'{op.name}: a result that is not on the CPU needs target="triton"', op)

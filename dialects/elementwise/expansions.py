@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.coefficients import ERF_SATURATES, ERFC_CENTRE, POLYNOMIALS
@@ -201,3 +202,20 @@ def floored_quotient(a: Term, b: Term) -> Term:
     whole = (nearly - floor > 0.5).select(floor + 1, floor)
     signed = nearly.apply("eq", 0).select(a.like(0).apply("copysign", a / b), whole)
     return b.apply("eq", 0).select(a / b, signed)
+
+
+def philox_rounds(key: Any, counter: Any) -> Any:
+    """On u64 terms or arrays. Each 32-bit word has a u64 to itself, so that one product gives both its halves."""
+    word = 0xFFFFFFFF
+    key0, key1, x0, x1 = key & word, key >> 32, counter & word, counter >> 32
+    x2 = x3 = counter & 0
+    for _ in range(10):
+        first, second = x0 * 0xD2511F53, x2 * 0xCD9E8D57
+        x0, x1, x2, x3 = (second >> 32) ^ x1 ^ key0, second & word, (first >> 32) ^ x3 ^ key1, first & word
+        key0, key1 = (key0 + 0x9E3779B9) & word, (key1 + 0xBB67AE85) & word
+    return x0 | (x1 << 32)
+
+
+def philox(key: Term, counter: Term) -> Term:
+    bits: Term = philox_rounds(key.cast(DType.U64), counter.cast(DType.U64))
+    return bits.cast(key.dtype)

@@ -1,6 +1,6 @@
 """The table of elementwise functions. A new function is one more row.
 
-All operands have one type, but for the condition of `select`. Integers wrap. An f16 or bf16 function is
+All operands have one type, but for the condition of `select`. Integers wrap. A function of narrow floats is
 computed in f32 and rounded. Every function is total: an integer divided by zero gives zero here, and the
 lowering of a graph adds the check that raises.
 """
@@ -29,7 +29,8 @@ class Function:
     """Its value on NumPy arrays."""
     llvm: Mapping[str, str] = field(default_factory=dict)
     """For each group of kinds, an instruction, or an intrinsic if it starts with `@`."""
-    triton: str | None = None
+    triton: Mapping[str, str] = field(default_factory=dict)
+    """For a type or a group of kinds, a Python expression. It may call what `backends/triton/prelude.py` defines."""
     expansion: Callable[..., Term] | None = None
     """Used where a target has no spelling."""
     expansion_fails: Callable[..., Term] | None = None
@@ -47,6 +48,10 @@ class Function:
     def llvm_spelling(self, dtype: DType) -> str | None:
         return next((text for kinds, text in self.llvm.items() if dtype.kind in kinds), None)
 
+    def triton_spelling(self, dtype: DType) -> str | None:
+        by_kind = (text for kinds, text in self.triton.items() if kinds.isalpha() and dtype.kind in kinds)
+        return self.triton.get(dtype) or next(by_kind, None)
+
 
 def _divide(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
@@ -62,6 +67,11 @@ def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     return a.astype(wide) * b + c
 
 
+def _philox(key: Any, counter: Any) -> Any:
+    key, counter = (np.asarray(x).astype(np.uint64) for x in np.broadcast_arrays(key, counter))
+    return expansions.philox_rounds(key, counter).astype(np.int64)
+
+
 def _precisely(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: function(*(x.astype(np.float64) for x in operands))
 
@@ -73,71 +83,103 @@ def _comparison(name: str, reference: Callable[..., Any], symbol: str) -> Functi
         "i": f"icmp {'s' * ordered}{name}",
         "ub": f"icmp {'u' * ordered}{name}",
     }
-    return Function(name, 2, "fiub", reference, llvm, f"{{0}} {symbol} {{1}}", compares=True)
+    triton = {"fiub": f"{{0}} {symbol} {{1}}"}
+    if ordered:  # Triton orders bools as signed numbers
+        triton = {"b": "~{0} & {1}" if name == "lt" else "~{0} | {1}", **triton}
+    return Function(name, 2, "fiub", reference, llvm, triton, compares=True)
 
 
-def _transcendental(name: str, reference: Callable[..., Any], cost: int, triton: str | None = None) -> Function:
-    expansion = getattr(expansions, name)
-    return Function(name, 1, "f", _precisely(reference), {}, triton, expansion, cost=cost)
+def _extreme(name: str, reference: Callable[..., Any], logical: str) -> Function:
+    """NaN in either operand comes out."""
+    triton = {"f": f"{name}imum({{0}}, {{1}})", "iu": f"tl.{name}imum({{0}}, {{1}})", "b": f"{{0}} {logical} {{1}}"}
+    return Function(name, 2, "fiub", reference, {}, triton, getattr(expansions, f"{name}imum"))
+
+
+def _transcendental(name: str, reference: Callable[..., Any], cost: int) -> Function:
+    triton = {"f": f"{'tl' if name == 'erf' else 'libdevice'}.{name}({{0}})"}
+    return Function(name, 1, "f", _precisely(reference), {}, triton, getattr(expansions, name), cost=cost)
 
 
 def _trigonometric(name: str, reference: Callable[..., Any]) -> Function:
-    row = _transcendental(name, reference, 24, f"tl.{name}({{0}})")
+    row = _transcendental(name, reference, 24)
     return replace(row, llvm={"f": f"@llvm.{name}"}, expansion_fails=expansions.too_many_turns, calls_library=True)
 
 
 _TABLE = (
-    Function("add", 2, "fiub", np.add, {"f": "fadd", "iu": "add", "b": "or"}, "{0} + {1}"),
-    Function("sub", 2, "fiu", np.subtract, {"f": "fsub", "iu": "sub"}, "{0} - {1}"),
-    Function("mul", 2, "fiub", np.multiply, {"f": "fmul", "iu": "mul", "b": "and"}, "{0} * {1}"),
-    Function("fma", 3, "f", _fused_multiply_add, {"f": "@llvm.fma"}, "tl.fma({0}, {1}, {2})"),
-    Function("neg", 1, "fiu", np.negative, {"f": "fneg"}, "-{0}", lambda x: 0 - x),
-    Function("abs", 1, "fiu", np.abs, {"f": "@llvm.fabs"}, "tl.abs({0})", lambda x: (x < 0).select(-x, x)),
-    Function("copysign", 2, "f", np.copysign, {"f": "@llvm.copysign"}),
+    Function("add", 2, "fiub", np.add, {"f": "fadd", "iu": "add", "b": "or"}, {"fiu": "{0} + {1}", "b": "{0} | {1}"}),
+    Function("sub", 2, "fiu", np.subtract, {"f": "fsub", "iu": "sub"}, {"fiu": "{0} - {1}"}),
+    Function(
+        "mul", 2, "fiub", np.multiply, {"f": "fmul", "iu": "mul", "b": "and"}, {"fiu": "{0} * {1}", "b": "{0} & {1}"}
+    ),
+    Function("fma", 3, "f", _fused_multiply_add, {"f": "@llvm.fma"}, {"f": "tl.fma({0}, {1}, {2})"}),
+    # Before Triton 3.9, -x is 0 - x, which loses the sign of a zero.
+    Function("neg", 1, "fiu", np.negative, {"f": "fneg"}, {"f": "{0} * -1.0", "iu": "-{0}"}, lambda x: 0 - x),
+    Function("abs", 1, "fiu", np.abs, {"f": "@llvm.fabs"}, {"fiu": "tl.abs({0})"}, lambda x: (x < 0).select(-x, x)),
+    Function("copysign", 2, "f", np.copysign, {"f": "@llvm.copysign"}, {"f": "libdevice.copysign({0}, {1})"}),
     # Integer div and rem round towards zero; floordiv and mod round down.
-    Function("div", 2, "fiu", _divide, {"f": "fdiv", "i": "sdiv", "u": "udiv"}, "{0} / {1}", cost=8, divides=True),
+    Function(
+        "div",
+        2,
+        "fiu",
+        _divide,
+        {"f": "fdiv", "i": "sdiv", "u": "udiv"},
+        {"f32": "tl.div_rn({0}, {1})", "f": "{0} / {1}", "iu": "quotient({0}, {1})"},
+        cost=8,
+        divides=True,
+    ),
     Function(
         "rem",
         2,
         "fiu",
         np.fmod,
         {"f": "frem", "i": "srem", "u": "urem"},
-        expansion=expansions.remainder,
-        expansion_fails=expansions.huge_quotient,
+        {"f": "libdevice.fmod({0}, {1})", "iu": "remainder({0}, {1})"},
+        expansions.remainder,
+        expansions.huge_quotient,
         cost=20,
         divides=True,
         calls_library=True,
     ),
     Function("floordiv", 2, "fiu", np.floor_divide, expansion=expansions.floored_quotient, cost=40, divides=True),
     Function("mod", 2, "fiu", _modulo, expansion=expansions.floored_remainder, cost=25, divides=True),
-    # NaN in either operand comes out.
-    Function("max", 2, "fiub", lambda a, b: np.where((a < b) | (b != b), b, a), expansion=expansions.maximum),
-    Function("min", 2, "fiub", lambda a, b: np.where((b < a) | (b != b), b, a), expansion=expansions.minimum),
-    Function("and", 2, "iub", np.bitwise_and, {"iub": "and"}, "{0} & {1}"),
-    Function("or", 2, "iub", np.bitwise_or, {"iub": "or"}, "{0} | {1}"),
-    Function("xor", 2, "iub", np.bitwise_xor, {"iub": "xor"}, "{0} ^ {1}"),
+    _extreme("max", lambda a, b: np.where((a < b) | (b != b), b, a), "|"),
+    _extreme("min", lambda a, b: np.where((b < a) | (b != b), b, a), "&"),
+    Function("and", 2, "iub", np.bitwise_and, {"iub": "and"}, {"iub": "{0} & {1}"}),
+    Function("or", 2, "iub", np.bitwise_or, {"iub": "or"}, {"iub": "{0} | {1}"}),
+    Function("xor", 2, "iub", np.bitwise_xor, {"iub": "xor"}, {"iub": "{0} ^ {1}"}),
     # A count that is negative or too large shifts every bit out.
-    Function("shl", 2, "iu", np.left_shift, {"iu": "shl"}),
-    Function("shr", 2, "iu", np.right_shift, {"i": "ashr", "u": "lshr"}),
+    Function("shl", 2, "iu", np.left_shift, {"iu": "shl"}, {"iu": "shift_left({0}, {1})"}),
+    Function("shr", 2, "iu", np.right_shift, {"i": "ashr", "u": "lshr"}, {"iu": "shift_right({0}, {1})"}),
     _comparison("eq", np.equal, "=="),
     _comparison("ne", np.not_equal, "!="),
     _comparison("lt", np.less, "<"),
     _comparison("le", np.less_equal, "<="),
-    Function("select", 3, "fiub", np.where, {"fiub": "select"}, "tl.where({0}, {1}, {2})"),
-    Function("floor", 1, "f", np.floor, {"f": "@llvm.floor"}, "tl.floor({0})"),
-    Function("ceil", 1, "f", np.ceil, {"f": "@llvm.ceil"}, "tl.ceil({0})"),
-    Function("trunc", 1, "f", np.trunc, {"f": "@llvm.trunc"}),
-    Function("round", 1, "f", np.rint, {"f": "@llvm.roundeven"}),
-    Function("sqrt", 1, "f", np.sqrt, {"f": "@llvm.sqrt"}, "tl.sqrt({0})", cost=12),
-    Function("pow", 2, "f", _precisely(np.power), {"f": "@llvm.pow"}, cost=200, calls_library=True),
-    _transcendental("exp", np.exp, 20, "tl.exp({0})"),
+    Function("select", 3, "fiub", np.where, {"fiub": "select"}, {"fiub": "tl.where({0}, {1}, {2})"}),
+    Function("floor", 1, "f", np.floor, {"f": "@llvm.floor"}, {"f": "tl.floor({0})"}),
+    Function("ceil", 1, "f", np.ceil, {"f": "@llvm.ceil"}, {"f": "tl.ceil({0})"}),
+    Function("trunc", 1, "f", np.trunc, {"f": "@llvm.trunc"}, {"f": "libdevice.trunc({0})"}),
+    Function("round", 1, "f", np.rint, {"f": "@llvm.roundeven"}, {"f": "libdevice.rint({0})"}),
+    Function("sqrt", 1, "f", np.sqrt, {"f": "@llvm.sqrt"}, {"f32": "tl.sqrt_rn({0})", "f": "tl.sqrt({0})"}, cost=12),
+    Function(
+        "pow",
+        2,
+        "f",
+        _precisely(np.power),
+        {"f": "@llvm.pow"},
+        {"f": "libdevice.pow({0}, {1})"},
+        cost=200,
+        calls_library=True,
+    ),
+    _transcendental("exp", np.exp, 20),
     _transcendental("expm1", np.expm1, 30),
-    _transcendental("log", np.log, 30, "tl.log({0})"),
+    _transcendental("log", np.log, 30),
     _transcendental("log1p", np.log1p, 45),
     _transcendental("tanh", np.tanh, 26),
-    _transcendental("erf", np.vectorize(math.erf, otypes=[float]), 36, "tl.erf({0})"),
+    _transcendental("erf", np.vectorize(math.erf, otypes=[float]), 36),
     _trigonometric("sin", np.sin),
     _trigonometric("cos", np.cos),
+    # Random bits for a key and a counter: the first two words of Philox 4x32-10.
+    Function("philox", 2, "i", _philox, {}, {"i": "philox({0}, {1})"}, expansions.philox, cost=120),
     # These two take their result type from the op, so each backend spells them itself.
     Function("cast", 1, "fiub", lambda x: x),
     Function("bitcast", 1, "fiu", lambda x: x, cost=0),
@@ -145,16 +187,17 @@ _TABLE = (
 
 FUNCTIONS: Mapping[str, Function] = {function.name: function for function in _TABLE}
 
+_NARROW = [dtype.numpy for dtype in DType if dtype.widened is not dtype]
+
 
 def evaluate(name: str, operands: Sequence[Any], dtype: DType) -> Any:
     """The reference value of a function on NumPy arrays, as an array of `dtype`."""
     arrays = [np.asarray(operand) for operand in operands]
     if name == "bitcast":
         return arrays[0].view(dtype.numpy)
-    narrow = (DType.F16.numpy, DType.BF16.numpy)
-    arrays = [array.astype(np.float32) if array.dtype in narrow else array for array in arrays]
+    arrays = [array.astype(np.float32) if array.dtype in _NARROW else array for array in arrays]
     with np.errstate(all="ignore"):
         result = np.asarray(FUNCTIONS[name].reference(*arrays))
         if result.dtype.kind == "f" and dtype.kind in "iu" and dtype is not DType.U64:
             result = result.astype(np.int64)  # then wrap, as PyTorch does
-        return result.astype(dtype.widened.numpy, copy=False).astype(dtype.numpy, copy=False)
+        return dtype.cast(result)

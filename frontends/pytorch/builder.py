@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from toroid.dialects import elem, graph, host
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.reductions import REDUCTIONS
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.fields import Scalar
-from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, Ranges
+from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, Ranges, product
 from toroid.dialects.types import Layout, Shape, TensorType, as_exprs, dtype_of, layout_of
 
 Operand = Term | Expr | Number
@@ -43,11 +45,14 @@ def _check_convertible(value: object, dtype: DType) -> None:
 
 
 class GraphBuilder:
-    def __init__(self, block: Block, hints: Mapping[str, int]) -> None:
+    def __init__(self, block: Block, hints: Mapping[str, int], *, on_gpu: bool = False) -> None:
         self.block = block
+        self.on_gpu = on_gpu
         self.hints = hints
         self.location: LocationAttr = UnknownLoc()
         self.ranges = Ranges()
+        self._seed: Operation | None = None
+        self._draws = 0
 
     def insert(self, op: Operation) -> list[Term]:
         op.location = self.location
@@ -64,9 +69,12 @@ class GraphBuilder:
         """PyTorch guards on a sign before it depends on it, so the traced sign holds. It is checked again."""
         size = Expr.of(size)
         negative = bool(size.evaluate(self.hints) < 0)
-        if not self.ranges.proves(fact := -size - 1 if negative else size):
-            self.insert(host.RequireOp.make(conditions=(fact,)))
+        self.require(-size - 1 if negative else size)
         return negative
+
+    def require(self, condition: Expr) -> None:
+        if not self.ranges.proves(condition):
+            self.insert(host.RequireOp.make(conditions=(condition,)))
 
     def full(self, value: Number, dtype: DType, shape: Iterable[ExprLike] = ()) -> Term:
         _check_convertible(value, dtype)
@@ -139,10 +147,34 @@ class GraphBuilder:
 
     def gather(self, x: Term, sources: Sequence[int | Term], shape: Shape) -> Term:
         """Each dimension of `x` is indexed by a dimension of the result, or by a tensor."""
+        indices, dims = self._positions(sources, shape)
+        return self._op(graph.GatherOp, [x, *indices], shape, dims=dims)
+
+    def scatter(self, base: Term, updates: Term, sources: Sequence[int | Term], kind: str) -> Term:
+        """Each dimension of `base` is indexed by a dimension of the updates, or by a tensor."""
+        indices, dims = self._positions(sources, shape_of(updates))
+        return self._op(graph.ScatterOp, [base, updates, *indices], shape_of(base), dims=dims, kind=kind)
+
+    def _positions(self, sources: Sequence[int | Term], shape: Shape) -> tuple[list[Term], tuple[int, ...]]:
         indices = [self.tensor(source, DType.I64, shape) for source in sources if isinstance(source, Term)]
-        return self._op(
-            graph.GatherOp, [x, *indices], shape, dims=tuple(-1 if isinstance(s, Term) else s for s in sources)
-        )
+        return indices, tuple(-1 if isinstance(source, Term) else source for source in sources)
+
+    def sort(self, keys: Term, dim: int) -> Term:
+        return self._op(graph.SortOp, [keys], shape_of(keys), dim=dim)
+
+    def bucketize(self, values: Term, boundaries: Term, side: str) -> Term:
+        types = [TensorType.of(DType.I64, shape_of(values))]
+        return self.insert(graph.BucketizeOp.make([values.value, boundaries.value], types, side=side))[0]
+
+    def random_bits(self, shape: Shape) -> Term:
+        """A new draw of 64 bits for each element. The one seed comes first, where it splits no run of kernels."""
+        if self._seed is None or self._seed.parent is None:
+            self._seed = graph.SeedOp.make([], [TensorType.of(DType.I64, ())])
+            self._seed.location = self.location
+            Rewriter.insert_op(self._seed, InsertPoint.at_start(self.block))
+        self._draws += 1
+        key = Term(self, self._seed.results[0], DType.I64) + self._draws
+        return key.apply("philox", self.reshape(self.iota((product(shape),), 0), shape))
 
     def iota(self, shape: Shape, dim: int) -> Term:
         return self._op(graph.IotaOp, [], shape, dim=dim)
@@ -150,7 +182,7 @@ class GraphBuilder:
     def reduce(self, x: Term, kind: str, dims: Iterable[int], *, keep: bool = False) -> list[Term]:
         dims = tuple(sorted(dims))
         rest = [size for dim, size in enumerate(shape_of(x)) if dim not in dims]
-        types = [TensorType.of(dtype, rest) for dtype in REDUCTIONS[kind].result_dtypes(x.dtype)]
+        types = [TensorType.of(dtype, rest) for dtype in REDUCTIONS[kind].result_dtypes([x.dtype])]
         results = self.insert(graph.ReduceOp.make([x.value], types, kind=kind, dims=dims))
         kept = [ONE if dim in dims else size for dim, size in enumerate(shape_of(x))]
         return [self.reshape(result, kept) for result in results] if keep else results
@@ -161,9 +193,24 @@ class GraphBuilder:
     def matmul(self, lhs: Term, rhs: Term) -> Term:
         *batch, rows, depth = shape_of(lhs)
         columns = shape_of(rhs)[-1]
-        return self._op(graph.MatmulOp, [lhs, self.expand(rhs, (*batch, depth, columns))], (*batch, rows, columns))
+        operands = [lhs.value, self.expand(rhs, (*batch, depth, columns)).value]
+        return self.insert(graph.MatmulOp.make(operands, [TensorType.of(lhs.dtype.widened, (*batch, rows, columns))]))[
+            0
+        ]
+
+    def transfer(self, x: Term, layout: Layout, flags: Iterable[str] = ()) -> Term:
+        return self.insert(graph.TransferOp.make([x.value], [TensorType(layout)], flags=tuple(flags)))[0]
+
+    def at_home(self, x: Term, flags: Iterable[str] = ()) -> Term:
+        """`x` on the program's own device."""
+        layout = layout_of(x.value)
+        strides = None if layout.dense_order is None else layout.strides
+        return self.transfer(x, Layout.of(x.dtype, layout.shape, strides), flags) if layout.device else x
 
     def laid_out(self, x: Term, layout: Layout) -> Term:
-        """`x` with these strides."""
-        x = self.expand(x, layout.shape)
+        """`x` with these strides, on this device."""
+        if layout_of(x.value) != layout and layout.device:
+            same = shape_of(x) == layout.shape and layout_of(x.value).device
+            return self.transfer(x if same else self.laid_out(x, replace(layout, device="")), layout)
+        x = self.expand(x if layout.device else self.at_home(x), layout.shape)
         return x if layout_of(x.value) == layout else self.insert(graph.CopyOp.make([x.value], [TensorType(layout)]))[0]

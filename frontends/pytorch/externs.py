@@ -19,7 +19,7 @@ from toroid.frontends.pytorch.operators import Operators
 
 def _dense(layout: Layout) -> Layout:
     """Eager's strides where they have no gaps, since an operator's results often follow them."""
-    return layout if layout.dense_order is not None else Layout.of(layout.dtype, layout.shape)
+    return layout if layout.dense_order is not None else Layout.of(layout.dtype, layout.shape, device=layout.device)
 
 
 def call_extern(
@@ -27,7 +27,7 @@ def call_extern(
 ) -> list[Term | None]:
     """A term for each leaf of the traced result that is `used`."""
     builder, symbols, leaves = operators.builder, operators.symbols, tree_leaves(traced)
-    if not all(leaf is None or isinstance(leaf, torch.Tensor) for leaf in leaves):
+    if not all(isinstance(leaf, torch.Tensor | torch.SymInt | int | None) for leaf in leaves):
         raise Unsupported(str(op))
     operands: list[Term] = []
 
@@ -51,7 +51,7 @@ def call_extern(
         raise Unsupported(f"{op} with an argument of type {type(argument).__name__}")
 
     listed = ", ".join([*map(spelled, args), *(f"{name}={spelled(value)}" for name, value in kwargs.items())])
-    kept = [at for at in used if leaves[at] is not None]
+    kept = [at for at in used if isinstance(leaves[at], torch.Tensor)]
     selection = "" if len(kept) == len(leaves) else f"[{', '.join(map(str, kept)) or '()'}]"
     types = [TensorType(_dense(symbols.layout(leaves[at]))) for at in kept]
     extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{op}({listed}){selection}")

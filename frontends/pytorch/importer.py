@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from toroid.dialects import graph, host
+from toroid.dialects import elem, graph, host
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.entry import build_module
@@ -26,7 +26,7 @@ from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
 from toroid.frontends.pytorch.externs import call_extern
-from toroid.frontends.pytorch.metadata import Symbols, location_of
+from toroid.frontends.pytorch.metadata import Symbols, location_of, own_device
 from toroid.frontends.pytorch.operators import Operators
 
 aten = torch.ops.aten
@@ -96,10 +96,11 @@ class _Importer:
     def __init__(self, module: GraphModule, may_guard: bool) -> None:
         self.module = module
         self.placeholders = list(module.graph.find_nodes(op="placeholder"))
-        self.symbols = Symbols([_traced(node) for node in self.placeholders])
+        leaves = (leaf for node in module.graph.nodes for leaf in tree_leaves(_traced(node)))
+        traced = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        self.symbols = Symbols([_traced(node) for node in self.placeholders], own_device(traced))
         block = Block(arg_types=[argument_type for _, _, argument_type in self.symbols.arguments])
-        self.builder = GraphBuilder(block, self.symbols.hints)
-        traced = (leaf for node in module.graph.nodes for leaf in tree_leaves(_traced(node)))
+        self.builder = GraphBuilder(block, self.symbols.hints, on_gpu=self.symbols.device.type == "cuda")
         fake_mode = next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None) or FakeTensorMode()
         self.operators = Operators(self.builder, self.symbols, fake_mode, may_guard=may_guard)
         self.terms: dict[Node, Any] = {}
@@ -125,6 +126,8 @@ class _Importer:
         elif node.target is operator.getitem:
             source, position = node.args
             self.terms[node] = self.terms[source][position]  # type: ignore[index]
+        elif getattr(node.target, "__name__", None) == "inline_asm_elementwise":
+            self.terms[node] = self._assembly(node)
         elif not isinstance(node.target, torch._ops.OpOverload):
             raise Unsupported(str(node.target))
         elif node.target is aten.copy_.default:
@@ -159,6 +162,14 @@ class _Importer:
             self._erase_after(last)
         return call_extern(self.operators, op, args, kwargs, traced, used)
 
+    def _assembly(self, node: Node) -> Term:
+        layout, given = self.symbols.layout(_traced(node)), node.kwargs
+        operands = [self.builder.expand(self.builder.at_home(self.terms[x]), layout.shape).value for x in node.args]  # type: ignore[index]
+        properties = {"code": given["asm_str"], "constraints": given["constraints"], "pack": given.get("pack", 1)}
+        return self.builder.insert(
+            elem.AsmOp.make(operands, [TensorType.of(layout.dtype, layout.shape)], (), **properties)
+        )[0]
+
     def _erase_after(self, last: Operation | None) -> None:
         block = self.builder.block
         while (op := block.last_op) is not last and op is not None:
@@ -171,7 +182,11 @@ class _Importer:
         root, traced = _root(source), _traced(node)
         layout, is_input = self.symbols.layout(_traced(root)), root.op == "placeholder"
         owns_storage = layout.dense_order is not None and self.symbols.size(_traced(root).storage_offset()) == 0
-        if node.target is aten.as_strided.default and layout.dtype is self.symbols.layout(traced).dtype:
+        if (
+            node.target is aten.as_strided.default
+            and not layout.device
+            and layout.dtype is self.symbols.layout(traced).dtype
+        ):
             view, offset = self.symbols.layout(traced), self._offset(traced, root)
             absolute = len(args) > 3 and args[3] is not None
             if is_input and absolute:  # only the caller's tensor knows where its storage starts
@@ -204,7 +219,9 @@ class _Importer:
         layout = layout_of(self.terms[target].value)
         if layout.overlaps:
             raise Unsupported("a write to a tensor whose elements overlap")
-        self.terms[node] = self.updates[target] = self.builder.laid_out(self.terms[source].cast(layout.dtype), layout)
+        value = self.terms[source]
+        value = value if value.dtype is layout.dtype else self.builder.at_home(value).cast(layout.dtype)
+        self.terms[node] = self.updates[target] = self.builder.laid_out(value, layout)
 
     def finish(self, outputs: Sequence[Any], input_views: Mapping[int, tuple[int, Any]]) -> Imported:
         results: list[SSAValue] = []
@@ -230,7 +247,8 @@ class _Importer:
                 raise Unsupported(f"an output of type {type(traced).__name__}")
         overwrites = {len(results) + at: self.terms[target].value.index for at, target in enumerate(self.updates)}
         results += [update.value for update in self.updates.values()]
-        module = build_module(self.builder.block, results, overwrites, self.symbols.hints)
+        device = str(self.symbols.device) if self.builder.on_gpu else None
+        module = build_module(self.builder.block, results, overwrites, self.symbols.hints, device)
         return Imported(module, [(position, sign) for position, sign, _ in self.symbols.arguments], constants)
 
     def _tensor_result(self, node: Node, shared: bool, roots: dict[Node, SSAValue]) -> SSAValue:
@@ -257,7 +275,8 @@ class _Importer:
         elif root not in roots:
             # Always a copy, which folds away if it can: a clone has its source's term, but not its memory.
             stored = self._stored(root)
-            roots[root] = self.builder.insert(graph.CopyOp.make([stored], [stored.type]))[0].value
+            copy = graph.TransferOp if layout_of(stored).device else graph.CopyOp
+            roots[root] = self.builder.insert(copy.make([stored], [stored.type]))[0].value
         alias = graph.AliasOp.make(
             [roots[root]], [TensorType(self.symbols.layout(view))], offset=self._offset(view, root)
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 
@@ -25,8 +26,15 @@ _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 
 
+@cache
+def _e4m3_saturates() -> bool:
+    """Older versions of PyTorch turn a value that is too large into NaN, which Toroid's cast does not."""
+    with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
+        return not torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan()
+
+
 def dtype_for(dtype: torch.dtype) -> DType:
-    if dtype not in DTYPES:
+    if dtype not in DTYPES or (dtype is torch.float8_e4m3fn and not _e4m3_saturates()):
         raise Unsupported(f"tensors of {dtype}")
     return DTYPES[dtype]
 
@@ -42,6 +50,17 @@ def _innermost_user_line(stack_trace: str) -> LocationAttr:
     return source_location(frames[-1][0], int(frames[-1][1]), 1) if frames else UnknownLoc()
 
 
+def own_device(tensors: Sequence[torch.Tensor]) -> torch.device:
+    """The first GPU that a graph's tensors are on, or else the CPU."""
+    devices = list(dict.fromkeys(tensor.device for tensor in tensors))
+    gpus = [device for device in devices if device.type == "cuda"]
+    # On a GPU, attention traces the seeds that it saves as meta tensors.
+    for device in devices:
+        if device.type not in ("cpu", "cuda", *["meta"] * bool(gpus)):
+            raise Unsupported(f"tensors on {device.type}")
+    return gpus[0] if gpus else torch.device("cpu")
+
+
 class Symbols:
     """The size symbols of one graph, and the arguments of `main` that bind them.
 
@@ -49,7 +68,9 @@ class Symbols:
     its negative part.
     """
 
-    def __init__(self, inputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Any], device: torch.device) -> None:
+        """`device` is the program's own."""
+        self.device = device
         self.exprs: dict[str, Expr] = {}
         self.hints: dict[str, int] = {}
         tensors = [(at, value) for at, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
@@ -94,13 +115,12 @@ class Symbols:
 
     def layout(self, tensor: torch.Tensor) -> Layout:
         _check_plain(tensor)
+        device = "" if tensor.device == self.device else str(tensor.device)
         strides = (self.size(stride).map_atoms(_without_floor) for stride in tensor.stride())
-        return Layout.of(dtype_for(tensor.dtype), map(self.size, tensor.shape), strides)
+        return Layout.of(dtype_for(tensor.dtype), map(self.size, tensor.shape), strides, device)
 
 
 def _check_plain(tensor: torch.Tensor) -> None:
-    if tensor.device.type != "cpu":
-        raise Unsupported(f"tensors on {tensor.device.type}")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor():
         raise Unsupported("tensors that are not plain strided memory")
 
@@ -112,6 +132,6 @@ def _without_floor(atom: Atom) -> Expr:
 
 def _canonical(layout: Layout) -> Layout:
     """Contiguous, if the strides differ from that only where they are never used."""
-    plain = Layout.of(layout.dtype, layout.shape)
+    plain = Layout.of(layout.dtype, layout.shape, device=layout.device)
     same = all(size == 1 or a == b for size, a, b in zip(layout.shape, layout.strides, plain.strides, strict=True))
     return plain if same or layout.count == 0 else layout

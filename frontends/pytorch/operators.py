@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from toroid.dialects import graph
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.types import TensorType
+from toroid.dialects.types import TensorType, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
 from toroid.frontends.pytorch.decompositions import decompositions
 from toroid.frontends.pytorch.lowerings import LOWERINGS
@@ -65,6 +65,7 @@ class Operators:
                 return self.builder.full(real.item(), layout.dtype, layout.shape)
             elements = (
                 real.detach()
+                .cpu()
                 .reshape(-1)
                 .clone(memory_format=torch.contiguous_format)
                 .view(torch.uint8)
@@ -81,11 +82,13 @@ class Operators:
         """A term for each leaf of the traced result, or raise `Unsupported`. `used` lists those that matter."""
         leaves = tree_leaves(traced)
         lowering = LOWERINGS.get(str(op)) or LOWERINGS.get(str(op.overloadpacket))
+        if (moved := self._transfer(op, args, kwargs, leaves)) is not None:
+            return [moved]
         if lowering is None or op._schema.is_mutable:  # a decomposition may turn out to write nothing
             results = tree_leaves(self._decompose(op, args, kwargs))
             terms = [self.term(result) if isinstance(result, torch.Tensor) else None for result in results]
         else:
-            call = Call(self.builder, [self.symbols.layout(leaf) for leaf in leaves], args)
+            call = Call(self.builder, [self.symbols.layout(leaf) for leaf in leaves], args, used)
             converted, named = tree_map(self._convert, (tuple(args), dict(kwargs)))
             try:
                 _signature(lowering).bind(call, *converted, **named)
@@ -100,6 +103,26 @@ class Operators:
             for at, (term, leaf) in enumerate(zip(terms, leaves, strict=True))
         ]
 
+    def _transfer(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], leaves: Sequence[Any]) -> Term | None:
+        """A copy between devices. Nothing else may have a result on a device other than the program's own."""
+        builder, aten = self.builder, torch.ops.aten
+        abroad = any(isinstance(leaf, torch.Tensor) and leaf.device != self.symbols.device for leaf in leaves)
+        pinned = op is aten._pin_memory.default or bool(kwargs.get("pin_memory"))
+        if op not in (aten._to_copy.default, aten._pin_memory.default):
+            if abroad or pinned:
+                raise Unsupported("work on another device than the program's own, or in pinned memory")
+            return None
+        source, layout = self.term(args[0]), self.symbols.layout(leaves[0])
+        waits = not kwargs.get("non_blocking")
+        # As in eager, a copy from a GPU that nobody waits for lands in pinned memory.
+        pinned |= not waits and leaves[0].is_cpu and args[0].is_cuda
+        flags = [*["pinned"] * pinned, *["non_blocking"] * (not waits)]
+        if not abroad and not pinned:
+            return builder.at_home(source, flags).cast(layout.dtype) if layout_of(source.value).device else None
+        if layout_of(source.value).device and source.dtype is not layout.dtype:
+            raise Unsupported("a cast on another device than the program's own")
+        return builder.transfer(source.cast(layout.dtype), layout, flags)
+
     def _as_traced(self, term: Term | None, traced: Any) -> Term:
         layout = self.symbols.layout(traced)
         found = () if term is None else graph.shape_of(term.value)
@@ -110,7 +133,7 @@ class Operators:
 
     def _convert(self, argument: Any) -> Any:
         if isinstance(argument, torch.Tensor):
-            return self.term(argument)
+            return self.builder.at_home(self.term(argument))
         if isinstance(argument, torch.SymInt):
             size = self.symbols.size(argument)
             return size if size.constant is None else size.constant

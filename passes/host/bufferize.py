@@ -21,6 +21,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from toroid.dialects import graph, host, kernel
+from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.op import Op
@@ -30,6 +31,8 @@ from toroid.passes.rewriting import erase, insert_before
 _HOST_TWINS: dict[type[Operation], type[Op]] = {
     graph.LiteralOp: host.LiteralOp,
     graph.ExternOp: host.ExternOp,
+    graph.SeedOp: host.SeedOp,
+    graph.TransferOp: host.TransferOp,
     graph.AliasOp: host.AliasOp,
 }
 
@@ -97,6 +100,8 @@ class _Bufferizer:
             else:
                 self.buffers[result] = self.buffers[victim]
                 taken.add(victim)
+            if result.index in op.bases and (base := op.operands[op.bases[result.index]]) is not victim:
+                insert_before(op, host.CopyOp.make([self.buffers[base], self.buffers[result]]))
         buffers = [self.buffers[value] for value in (*op.operands, *op.results)]
         insert_before(op, host.LaunchOp.make(buffers, callee=op.callee.data))
 
@@ -150,7 +155,7 @@ def _free_after_last_use(entry: Entry) -> None:
     seen: set[SSAValue] = set()
     for op in list(reversed(entry.block.ops)):
         for value in reversed([*op.operands, *op.results]):
-            if value not in seen and isinstance(value.owner, host.AllocOp | host.ExternOp):
+            if value not in seen and isinstance(value.owner, host.AllocOp | LibraryCall):
                 kept = op is entry.returns or graph.is_aliased(value)
                 if not kept:
                     free = host.FreeOp.make([value])

@@ -40,7 +40,7 @@ class ReuseBuffers(ModulePass):
         fixed, symbolic = _Gaps(), _Slots()
         offsets: dict[SSAValue, Expr] = {}
         for each in block.ops:
-            if isinstance(each, host.AllocOp) and not host.escapes(each.result):
+            if isinstance(each, host.AllocOp) and not host.escapes(each.result) and not layout_of(each.result).device:
                 size = host.aligned_bytes(layout_of(each.result))
                 offsets[each.result] = (
                     symbolic.take(size) if size.constant is None else Expr.of(fixed.take(size.constant))

@@ -11,6 +11,7 @@ from xdsl.ir import Block, SSAValue
 from toroid.dialects import elem, kernel
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.fields import Axis
 from toroid.dialects.index import Expr, ExprLike, Ranges, simplify
 from toroid.dialects.kernel import LANES, TileShape, joined_shape
 from toroid.dialects.op import types_of, yielded
@@ -93,13 +94,43 @@ class KernelBuilder(BlockBuilder):
     def term(self, value: SSAValue) -> Term:
         return Term(_Terms(self), value, dtype_of(value))
 
+    def assemble(self, op: elem.AsmOp, operands: Values) -> SSAValue:
+        shape = joined_shape(tile_of(operand).shape for operand in operands)
+        return super().assemble(op, [self.broadcast(operand, shape) for operand in operands])
+
     def load(self, buffer: SSAValue, offset: Expr, scope: Scope) -> SSAValue:
-        masks = scope.masks
-        # A load that stays in its buffer needs no mask: whatever it gives the idle lanes goes unused.
-        if masks and offset.names.isdisjoint(self.indirect_names) and _inside(buffer, offset, scope):
-            masks = ()
+        masks = self.needed_masks(buffer, offset, scope)
         tile = TileType.of(dtype_of(buffer), scope.shape_of([offset, *masks]))
         return self.insert(kernel.LoadOp.make([buffer], [tile], offset=offset, conditions=masks)).result
+
+    def needed_masks(self, buffer: SSAValue, offset: Expr, scope: Scope) -> tuple[Expr, ...]:
+        """A load that stays in its buffer needs no mask: whatever it gives the idle lanes goes unused."""
+        direct = offset.names.isdisjoint(self.indirect_names)
+        return () if scope.masks and direct and stays_inside(buffer, offset, scope.ranges) else scope.masks
+
+    def forget(self, buffer: SSAValue) -> None:
+        """Say that a buffer's elements are about to be stored a second time, or have been."""
+
+    def bind(self, value: SSAValue, bound: Expr, scope: Scope, *, trusted: bool = False) -> tuple[Expr, Scope]:
+        """An index equal to `value`, and the scope that knows it."""
+        masks = () if trusted else scope.masks
+        shape = joined_shape([tile_of(value).shape, scope.shape_of(masks)])
+        axis = Axis(self.fresh_name("k"), bound)
+        self.indirect_names.add(axis.name)
+        properties = {"as": (axis,), "if": masks, "flags": ("trusted",) * trusted}
+        self.insert(kernel.BindIndexOp.make([self.broadcast(value, shape)], (), (), **properties))
+        return Expr.of(axis.name), scope.counting(axis.name, 0, bound).varying(axis.name, shape)
+
+    def bit_length(self, size: Expr, scope: Scope) -> tuple[Expr, Scope]:
+        if size.constant is not None:
+            return Expr.of(size.constant.bit_length()), scope
+        exponent = self.term(self.value(size, scope)).cast(DType.F64).bitcast(DType.I64) >> 52
+        return self.bind((exponent - 1022).apply("max", 0).value, Expr.of(65), scope, trusted=True)
+
+    def repeat(self, times: Expr, scope: Scope, state: Values, body: Callable[[Scope, Expr, Values], Values]) -> Values:
+        counter = self.fresh_name("t")
+        inside = scope.counting(counter, 0, times)
+        return self.loop(counter, Expr.of(0), times, state, lambda carried: body(inside, Expr.of(counter), carried))
 
     def store(self, value: SSAValue, buffer: SSAValue, offset: Expr, scope: Scope) -> None:
         shape = joined_shape([tile_of(value).shape, scope.shape_of([offset, *scope.masks])])
@@ -113,17 +144,18 @@ class KernelBuilder(BlockBuilder):
         ).result
 
     def where(self, conditions: Sequence[Expr], scope: Scope, then: SSAValue, otherwise: SSAValue) -> SSAValue:
-        if not conditions:
+        zero = repr(elem.constant_of(otherwise)) in ("0", "0.0", "False")
+        if not conditions or (zero and _is_zero_unless(then, conditions)):
             return then
-        mask = kernel.MaskOp.make(
-            [], [TileType.of(DType.BOOL, scope.shape_of(conditions))], conditions=tuple(conditions)
-        )
-        return self.apply("select", [self.insert(mask).result, then, otherwise])
+        types, held = [TileType.of(DType.BOOL, scope.shape_of(conditions))], tuple(conditions)
+        mask = self.once((held, *types), lambda: self.insert(kernel.MaskOp.make([], types, conditions=held)).result)
+        return self.apply("select", [mask, then, otherwise])
 
-    def reduce(self, kind: str, value: SSAValue) -> SSAValue:
+    def reduce(self, kind: str, values: Values) -> Values:
         """Along `lane0`."""
-        types = [kernel.reduced_type(tile_of(value), 0)]
-        return self.insert(kernel.ReduceOp.make([value], types, kind=kind, lane=0)).result
+        values = self._broadcast_each(values, [joined_shape(tile_of(x).shape for x in values)] * len(values))
+        types = [kernel.reduced_type(tile_of(value), 0) for value in values]
+        return self.insert(kernel.ReduceOp.make(values, types, kind=kind, lane=0)).results
 
     def loop(self, counter: str, start: Expr, stop: Expr, state: Values, body: Callable[[Values], Values]) -> Values:
         block = Block(arg_types=types_of(state))
@@ -145,9 +177,16 @@ class KernelBuilder(BlockBuilder):
         return [self.broadcast(value, shape) for value, shape in zip(values, shapes, strict=True)]
 
 
-def _inside(buffer: SSAValue, offset: Expr, scope: Scope) -> bool:
+def stays_inside(buffer: SSAValue, offset: Expr, ranges: Ranges) -> bool:
     layout = layout_of(buffer)
-    return scope.ranges.within(offset, layout.span) and (layout.dense_order is not None or bool(layout.count.constant))
+    return ranges.within(offset, layout.span) and (layout.dense_order is not None or bool(layout.count.constant))
+
+
+def _is_zero_unless(value: SSAValue, conditions: Sequence[Expr]) -> bool:
+    """Whether a masked load has already zeroed the lanes that fail the conditions."""
+    while isinstance(op := value.owner, elem.ApplyOp) and op.FUNCTION.name == "cast":
+        value = op.operands[0]
+    return isinstance(op, kernel.LoadOp) and set(conditions) <= set(op.conditions.data)
 
 
 class _Terms:

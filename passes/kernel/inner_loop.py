@@ -14,15 +14,15 @@ from xdsl.ir import Block, SSAValue
 
 from toroid.dialects import kernel, loop
 from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction
+from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, State
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.fields import Axis
 from toroid.dialects.index import Expr
+from toroid.dialects.kernel import TileShape
 from toroid.dialects.op import types_of, yielded
 from toroid.dialects.types import dtype_of
 from toroid.passes.builder import Values
 from toroid.passes.kernel.builder import KernelBuilder, Scope
-from toroid.passes.kernel.plan import Vector
 from toroid.passes.kernel.sweep import Sweep, sweep_all
 
 _SUM_BLOCK = 256
@@ -33,39 +33,48 @@ class InnerLoop:
     def __init__(
         self,
         op: loop.ForOp | loop.ContractOp,
-        vector: Vector | None,
+        width: int | None,
         builder: KernelBuilder,
         build_block: Callable[[Block, Scope, InnerLoop], Values],
     ) -> None:
-        self.op, self.vector, self.builder, self.build_block = op, vector, builder, build_block
+        """`width` is that of `lane0`, if the loop's own axes lie across it."""
+        self.op, self.width, self.builder, self.build_block = op, width, builder, build_block
         self.reductions = op.reductions if isinstance(op, loop.ForOp) else [REDUCTIONS["add"]]
-        self.dtypes = [dtype_of(value) for value in yielded(op.block)]
+        self.groups = loop.shared_out(self.reductions, list(map(dtype_of, yielded(op.block))))
         self.scans = op.scans() if isinstance(op, loop.ForOp) else []
-        self._carries: dict[loop.ScanOp, SSAValue] = {}
+        self._carries: dict[loop.ScanOp, Values] = {}
         self._outer_masks = 0
+        self._has_one_step = False
 
     def build(self, sweeps: list[Sweep], scope: Scope) -> Values:
         """The state is the accumulators, in the order of the results, and then the carries of the scans."""
-        builder, vector = self.builder, self.vector
+        builder = self.builder
         self._outer_masks = len(scope.masks)
-        shape = scope.tile if vector is None else (vector.width,)
+        self._has_one_step = self.width is not None and all(sweep.tiles == 1 for sweep in sweeps)
+        shape = scope.tile if self.width is None else scope.with_lane(0, self.width).tile
         state: list[SSAValue] = []
         sums: list[int] = []
-        for reduction, dtype in zip(self.reductions, self.dtypes, strict=True):
-            if reduction.name == "add" and dtype.is_float:
+        for reduction, dtypes in self.groups:
+            if reduction.name == "add" and dtypes[0].is_float:
                 sums.append(len(state))
-            identities = zip(reduction.identities(dtype), reduction.result_dtypes(dtype), strict=True)
-            state += [builder.constant(identity, each, shape) for identity, each in identities]
+            state += self._identities(reduction, dtypes, shape)
         for scan in self.scans:
-            dtype = dtype_of(scan.result)
-            state.append(builder.constant(REDUCTIONS[scan.kind.data].identity(dtype), dtype, scope.tile))
+            state += self._identities(scan.reduction, list(map(dtype_of, scan.results)), scope.tile)
         sweeps.sort(key=lambda sweep: sweep.width > 1)
-        totals = iter(self._blocked(sweeps, scope, state, sums))
-        results: list[SSAValue] = []
-        for reduction in self.reductions:
-            parts = [next(totals) for _ in range(1 + reduction.locates)]
-            results += parts if vector is None else self._across_lanes(reduction, parts)
+        totals = self._states(self._blocked(sweeps, scope, state, sums))
+        results = [
+            value
+            for reduction, parts in zip(self.reductions, totals, strict=True)
+            for value in (parts if self.width is None else across_lanes(builder, reduction, parts, shape))
+        ]
         return [builder.cast(value, dtype_of(result)) for value, result in zip(results, self.op.results, strict=True)]
+
+    def _identities(self, reduction: Reduction, dtypes: Sequence[DType], shape: TileShape = ()) -> list[SSAValue]:
+        pairs = zip(reduction.identities(dtypes), reduction.result_dtypes(dtypes), strict=True)
+        return [self.builder.constant(identity, dtype, shape) for identity, dtype in pairs]
+
+    def _states(self, values: Values) -> list[list[SSAValue]]:
+        return [parts for _, parts in loop.shared_out([each.merged_by for each in self.reductions], values)]
 
     def _blocked(self, sweeps: list[Sweep], scope: Scope, state: Values, sums: list[int]) -> Values:
         builder = self.builder
@@ -93,45 +102,47 @@ class InnerLoop:
     def _step(self, scope: Scope, state: Values) -> Values:
         builder, op = self.builder, self.op
         if isinstance(op, loop.ContractOp):
-            zero = builder.constant(0, self.dtypes[0])
-            factors = [self._active(self.build_block(r.block, scope, self)[0], zero, scope) for r in op.regions]
-            if self.dtypes[0].is_float:
+            factors = [
+                self._active(self.reductions[0], self.build_block(r.block, scope, self), scope)[0] for r in op.regions
+            ]
+            if dtype_of(op.result).is_float:
                 return [builder.apply("fma", [*factors, state[0]])]
             return [builder.apply("add", [state[0], builder.apply("mul", factors)])]
 
         def position() -> Term:
             return builder.term(builder.value(scope.index(Expr.of(op.axes.data[0].name)), scope))
 
-        self._carries = dict(zip(self.scans, state[len(op.results) :], strict=True))
-        values = self.build_block(op.block, scope, self)
+        carries = loop.shared_out([scan.reduction for scan in self.scans], state[len(op.results) :])
+        self._carries = {scan: carry for scan, (_, carry) in zip(self.scans, carries, strict=True)}
+        inputs = loop.shared_out(self.reductions, self.build_block(op.block, scope, self))
         builder.location = op.location
-        accumulators, updated = iter(state), list[SSAValue]()
-        for reduction, dtype, value in zip(self.reductions, self.dtypes, values, strict=True):
-            value = self._active(value, builder.constant(reduction.identity(dtype), dtype), scope)
-            parts = [builder.term(next(accumulators)) for _ in range(1 + reduction.locates)]
-            updated += [term.value for term in reduction.step(parts, builder.term(value), position)]
-        return [*updated, *self._carries.values()]
+        updated: list[SSAValue] = []
+        for (reduction, values), parts in zip(inputs, self._states(state), strict=True):
+            terms: State = list(map(builder.term, self._active(reduction, values, scope)))
+            if not self._has_one_step:
+                terms = reduction.step(list(map(builder.term, parts)), terms, position)
+            elif reduction.locates:
+                terms = [*terms, position()]
+            updated += [term.value for term in terms]
+        return [*updated, *(value for carry in self._carries.values() for value in carry)]
 
-    def _active(self, value: SSAValue, identity: SSAValue, scope: Scope) -> SSAValue:
-        """`identity` in the lanes past the end of this loop."""
-        return self.builder.where(scope.masks[self._outer_masks :], scope, value, identity)
+    def _active(self, reduction: Reduction, values: Values, scope: Scope) -> Values:
+        """The identity in the lanes past the end of this loop."""
+        identities, ends = self._identities(reduction, list(map(dtype_of, values))), scope.masks[self._outer_masks :]
+        return [self.builder.where(ends, scope, *pair) for pair in zip(values, identities, strict=False)]
 
-    def scan(self, op: loop.ScanOp, value: SSAValue, scope: Scope) -> SSAValue:
-        builder, reduction, dtype = self.builder, REDUCTIONS[op.kind.data], dtype_of(value)
-        if self.vector is None:
-            self._carries[op] = builder.apply(reduction.function, [self._carries[op], value])
+    def scan(self, op: loop.ScanOp, values: Values, scope: Scope) -> Values:
+        builder, carry = self.builder, self._carries[op]
+        if self.width is None:
+            totals = op.reduction.combine(*(list(map(builder.term, each)) for each in (carry, values)))
+            self._carries[op] = [total.value for total in totals]
             return self._carries[op]
-        value = self._active(value, builder.constant(reduction.identity(dtype), dtype), scope)
-        operands = [builder.broadcast(value, (self.vector.width,)), self._carries[op]]
-        scan = builder.insert(kernel.ScanOp.make(operands, types_of(operands), kind=reduction.name, lane=0))
-        self._carries[op] = scan.next_carry
-        return scan.result
+        operands = [*(builder.broadcast(x, scope.tile) for x in self._active(op.reduction, values, scope)), *carry]
+        results = builder.insert(kernel.ScanOp.make(operands, types_of(operands), kind=op.kind.data, lane=0)).results
+        self._carries[op] = results[len(values) :]
+        return results[: len(values)]
 
-    def _across_lanes(self, reduction: Reduction, parts: Sequence[SSAValue]) -> Values:
-        builder = self.builder
-        best = builder.reduce(reduction.function, parts[0])
-        if not reduction.locates:
-            return [best]
-        values, positions = map(builder.term, parts)
-        winners = values.apply("eq", builder.term(best)) | values.is_nan()
-        return [best, builder.reduce("min", winners.select(positions, DType.I64.highest).value)]
+
+def across_lanes(builder: KernelBuilder, reduction: Reduction, parts: Values, shape: TileShape) -> Values:
+    """Join partial results that lie along `lane0` of a tile of this shape."""
+    return builder.reduce(reduction.merged_by.name, [builder.broadcast(part, shape) for part in parts])

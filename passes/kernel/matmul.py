@@ -37,12 +37,12 @@ def blocking_for(nest: loop.NestOp, planner: Planner) -> MatmulBlocking | None:
         return None
     if any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in nest.walk()):
         return None
-    m, n, batch = _roles(nest, op)
+    m, n, batch = roles(nest, op)
     batches, rows, columns, depth = map(planner.entry.estimate, (count(batch), m.extent, n.extent, count(op.axes.data)))
     return planner.choices.matmul_blocking(batches, rows, columns, depth, dtype_of(op.result).size)
 
 
-def _roles(nest: loop.NestOp, op: loop.ContractOp) -> tuple[Axis, Axis, list[Axis]]:
+def roles(nest: loop.NestOp, op: loop.ContractOp) -> tuple[Axis, Axis, list[Axis]]:
     axes = {axis.name: axis for axis in nest.axes.data}
     return axes.pop(op.rows.data[-1]), axes.pop(op.columns.data[-1]), list(axes.values())
 
@@ -52,7 +52,7 @@ class MatmulSchedule:
         op = nest.contraction()
         assert op is not None
         self.nest, self.op, self.planner, self.tiler, self.builder = nest, op, planner, tiler, tiler.builder
-        self.m, self.n, batch = _roles(nest, op)
+        self.m, self.n, batch = roles(nest, op)
         self.k = op.axes.data[0]
         self.dtype = dtype_of(op.result)
         self.lanes = planner.choices.target.vector_bytes // self.dtype.size

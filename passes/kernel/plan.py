@@ -90,7 +90,11 @@ class Planner:
         return self._tiled(access, axis, width).stride(LANES[0])
 
     def _candidates(self, op: loop.Loop) -> list[Vector]:
-        leaves = [inner for inner in op.walk() if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
+        inside = list(op.walk())
+        collides = not isinstance(op, loop.NestOp) and any(isinstance(each, loop.UpdateOp) for each in inside)
+        if collides or any(isinstance(each, loop.SortOp) for each in inside):
+            return []
+        leaves = [inner for inner in inside if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
         cost = max(sum(map(op_cost, leaf.walk())) for leaf in leaves)
         widths = self.choices.vector_widths(self.element_bytes, cost)
         axes = op.axes.data[::-1]
@@ -136,10 +140,13 @@ class Planner:
     def _vector_time(self, op: Operation, varying: _Varying) -> float:
         vector = varying.vector
         registers = max(vector.width / self.lanes, 1)
+        if isinstance(op, loop.SearchOp):
+            varying.names.update(op.defines_inside())
         inside = sum(self._vector_time(inner, varying) for region in op.regions for inner in region.block.ops)
         names = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
         indirect = not names.isdisjoint(varying.names)
         varies = indirect or vector.axis.name in names or not varying.values.isdisjoint(op.operands)
+        varies |= isinstance(op, loop.SearchOp)
         if varies or op.regions or isinstance(op, loop.LocalOp):
             varying.values.update(op.results)
         if isinstance(op, loop.Loop):

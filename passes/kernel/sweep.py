@@ -28,6 +28,10 @@ class Sweep:
     conditions: Sequence[Expr] = ()
     """Masks in the body. The loop is cut where they change, so that most tiles need none."""
     unroll: bool = False
+    peel: bool = True
+    """Whether the tail is apart. If not, every tile is masked when there is one."""
+    place: Callable[[Scope, Expr], Scope] | None = None
+    """Gives the nest's axes their values at a position, where the swept axis is not one of them."""
 
     @property
     def tiles(self) -> Expr:
@@ -37,10 +41,12 @@ class Sweep:
         whole = self.axis.extent // self.width
         if self.width > 1:
             scope = scope.with_lane(self.lane, self.width)
+        if not self.peel:
+            return self._piece(builder, scope, ZERO, self.tiles, state, step, masked=whole != self.tiles)
         for start, stop in pairwise(self._borders(whole)):
             state = self._piece(builder, scope, start, stop, state, step)
         if whole != self.tiles:
-            state = self._piece(builder, scope, whole, self.tiles, state, step, is_tail=True)
+            state = self._piece(builder, scope, whole, self.tiles, state, step, masked=True)
         return state
 
     def _borders(self, whole: Expr) -> list[Expr]:
@@ -68,14 +74,15 @@ class Sweep:
         stop: Expr,
         state: Values,
         step: Step,
-        is_tail: bool = False,
+        masked: bool = False,
     ) -> Values:
         def visit(inside: Scope, tile: Expr, carried: Values) -> Values:
             position = tile * self.width + (LANES[self.lane] if self.width > 1 else 0)
             inside = inside.at(self.axis.name, position)
-            return step(inside.masked([self.axis.extent - 1 - position]) if is_tail else inside, carried)
+            inside = inside.masked([self.axis.extent - 1 - position]) if masked else inside
+            return step(inside if self.place is None else self.place(inside, position), carried)
 
-        if is_tail or stop - start == 1:
+        if (masked and self.peel) or stop - start == 1:
             needed = [stop - start - 1] + ([start - self.window[0], self.window[1] - 1 - start] if self.window else [])
             conditions = [condition for condition in needed if not scope.ranges.proves(condition)]
             if not conditions:

@@ -11,8 +11,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -23,18 +22,17 @@ from xdsl.passes import ModulePass
 from toroid.dialects import kernel, loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import count
-from toroid.dialects.types import BufferType, layout_of
 from toroid.passes import rewriting
 from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of
-from toroid.passes.cse import structure
 from toroid.passes.kernel.builder import KernelBuilder
 from toroid.passes.kernel.grid import Grid
 from toroid.passes.kernel.matmul import MatmulSchedule, blocking_for
+from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, in_place_pairs, name_buffers
 from toroid.passes.kernel.plan import Planner
 from toroid.passes.kernel.sweep import sweep_all
 from toroid.passes.kernel.tiler import Tiler
-from toroid.passes.loop.analysis import accesses, nests, work
+from toroid.passes.loop.analysis import work
 
 
 @dataclass(frozen=True)
@@ -44,25 +42,17 @@ class TileForCpu(ModulePass):
     name = "tile-cpu"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices, taken = Entry(op), choices_of(ctx), kernel.kernels_of(op)
-        names = (name for number in itertools.count() if (name := f"kernel{number}") not in taken)
-        built: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
-        for nest in nests(entry):
-            key, inputs = structure(nest)
-            if key not in built:
-                function = _kernel(nest, inputs, next(names), entry, choices)
-                op.body.block.insert_op_before(function, entry.func)
-                built[key] = function.symbol.data, _in_place(nest, inputs)
-            callee, in_place = built[key]
-            rewriting.replace(nest, kernel.CallOp.make(inputs, nest.result_types, callee=callee, in_place=in_place))
+        entry, choices = Entry(op), choices_of(ctx)
+        Outliner(
+            op, lambda nest, inputs: Tiled([_kernel(nest, inputs, entry, choices)], in_place_pairs(nest, inputs))
+        ).run()
 
 
-def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], name: str, entry: Entry, choices: Choices) -> kernel.FuncOp:
+def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], entry: Entry, choices: Choices) -> kernel.FuncOp:
     tensors = [*inputs, *nest.block.args]
-    builder = KernelBuilder(entry.sizes, [BufferType(layout_of(tensor)) for tensor in tensors])
+    builder = KernelBuilder(entry.sizes, buffer_types(nest, inputs))
     builder.location = nest.location
-    for number, buffer in enumerate(builder.body.args):
-        buffer.name_hint = f"in{number}" if number < len(inputs) else f"out{number - len(inputs)}"
+    name_buffers(builder.body.args, len(inputs))
     planner, grid = Planner(nest, entry, choices), Grid(builder)
     tiler = Tiler(builder, dict(zip(tensors, builder.body.args, strict=True)), planner.addresses, {})
     if count(nest.axes.data) == 0:
@@ -73,9 +63,7 @@ def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], name: str, entry: Ent
         _vectorise(nest, planner, tiler, grid)
     rewriting.erase_unused(builder.body)
     threads = work(nest) // choices.work_per_thread() + 1
-    function = kernel.FuncOp.make([], [], [builder.body], symbol=name, grid=tuple(grid.axes), threads=threads)
-    function.location = nest.location
-    return function
+    return kernel.FuncOp.make([], [], [builder.body], symbol="kernel", grid=tuple(grid.axes), threads=threads)
 
 
 def _vectorise(nest: loop.NestOp, planner: Planner, tiler: Tiler, grid: Grid) -> None:
@@ -92,17 +80,3 @@ def _vectorise(nest: loop.NestOp, planner: Planner, tiler: Tiler, grid: Grid) ->
             first = grid.add(tiles.ceildiv(length)) * length
             sweeps[0] = replace(sweeps[0], window=(first, first + length))
     sweep_all(tiler.builder, sweeps, grid.scope, (), lambda scope, _: tiler.block(nest.block, scope))
-
-
-def _in_place(nest: loop.NestOp, inputs: Sequence[SSAValue]) -> tuple[int, ...]:
-    """Pairs of a result and an input that is read only at the index being written, and before it is."""
-    pairs: list[int] = []
-    order = {access: at for at, access in enumerate(accesses(nest))}
-    for result in range(len(nest.results)):
-        store = nest.store_of(result)
-        for operand, tensor in enumerate(inputs):
-            if store is not None and tensor.type == store.tensor.type:
-                loads = (access for access in order if access.tensor is tensor)
-                if all(load.index == store.index and order[load] < order[store] for load in loads):
-                    pairs += [result, operand]
-    return tuple(pairs)

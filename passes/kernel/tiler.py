@@ -7,15 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, kernel, loop
+from toroid.dialects.dtypes import DType
 from toroid.dialects.fields import Axis, count
-from toroid.dialects.index import Expr, product
-from toroid.dialects.kernel import LANES, TileShape, joined_shape
+from toroid.dialects.index import ZERO, Expr, product
+from toroid.dialects.kernel import LANES, TileShape
 from toroid.dialects.op import yielded
-from toroid.dialects.types import dtype_of, layout_of, tile_of
+from toroid.dialects.types import dtype_of, layout_of
 from toroid.passes.builder import Values
 from toroid.passes.kernel.builder import KernelBuilder, Scope
 from toroid.passes.kernel.inner_loop import InnerLoop
 from toroid.passes.kernel.plan import Plan, Vector
+from toroid.passes.kernel.sort import RowSort
 from toroid.passes.kernel.sweep import Sweep
 from toroid.passes.loop.analysis import has_inner_loops
 
@@ -24,6 +26,10 @@ _MAX_UNROLLED_OPS = 160
 
 
 class Tiler:
+    """Its public methods are the CPU's way, and a GPU's tiler overrides them."""
+
+    widest_sort = 32
+
     def __init__(
         self,
         builder: KernelBuilder,
@@ -59,10 +65,12 @@ class Tiler:
         for op in block.ops:
             self.builder.location = op.location
             if isinstance(op, loop.BindIndexOp):
-                scope = self._bind_index(op, scope)
+                index, scope = self.builder.bind(self.values[op.value], scope.index(op.bound), scope)
+                scope = scope.at(op.index_name, index)
             elif isinstance(op, loop.ScanOp):
                 assert inner_loop is not None
-                self.values[op.result] = inner_loop.scan(op, self.values[op.input], scope)
+                totals = inner_loop.scan(op, [self.values[x] for x in op.operands], scope)
+                self.values.update(zip(op.results, totals, strict=True))
             else:
                 self.values.update(zip(op.results, self._op(op, scope), strict=True))
         return [self.values[value] for value in yielded(block)]
@@ -73,9 +81,9 @@ class Tiler:
             case elem.ApplyOp():
                 return [builder.apply(op.FUNCTION.name, [values[x] for x in op.operands], dtype_of(op.result))]
             case loop.LoadOp():
-                return [builder.load(values[op.source], self._offset(op, scope), scope)]
+                return [builder.load(values[op.source], self.offset(op, scope), scope)]
             case loop.StoreOp():
-                builder.store(values[op.value], values[op.destination], self._offset(op, scope), scope)
+                builder.store(values[op.value], values[op.destination], self.offset(op, scope), scope)
             case elem.ConstantOp():
                 return [builder.constant(op.value, dtype_of(op.result))]
             case loop.ValueOp():
@@ -85,33 +93,66 @@ class Tiler:
             case loop.ContractOp() if op in self.given:
                 return [self.given[op](scope)]
             case loop.ForOp() | loop.ContractOp():
-                vector = self.plan.get(op)
-                return InnerLoop(op, vector, builder, self.block).build(self.sweeps(op, vector), scope)
+                return self.inner_loop(op, scope)
             case loop.LocalOp():
-                self._tile_of_local[op.result] = scope.tile
-                return [builder.scratch(dtype_of(op.result), layout_of(op.result).count * product(scope.tile))]
+                return [self.local(op, scope)]
+            case loop.UpdateOp():
+                self.update(op, values[op.value], values[op.destination], self.offset(op, scope), scope)
+            case loop.SearchOp():
+                return [self._search(op, scope)]
+            case loop.SortOp():
+                length, buffer = layout_of(op.source).count, values[op.source]
+                width = max(min(self.widest_sort, 1 << ((length.constant or 1 << 30) - 1).bit_length()), 2)
+                RowSort(builder, buffer, self.located(op.source, ZERO, scope), length, width).build(scope)
+                return [buffer]
+            case elem.AsmOp():
+                return [builder.assemble(op, [values[x] for x in op.operands])]
             case loop.CheckDivisorOp():
                 divisor = values[op.divisor]
                 active = builder.where(scope.masks, scope, divisor, builder.constant(1, dtype_of(divisor)))
                 builder.insert(kernel.CheckDivisorOp.make([active]))
         return ()
 
-    def _offset(self, access: loop.Access, scope: Scope) -> Expr:
-        offset = scope.index(self.addresses[access])
-        # A local of a vectorised loop has a copy for each lane, side by side.
-        tile = self._tile_of_local.get(access.tensor, ())
+    def inner_loop(self, op: loop.ForOp | loop.ContractOp, scope: Scope) -> Values:
+        vector = self.plan.get(op)
+        width = None if vector is None else vector.width
+        return InnerLoop(op, width, self.builder, self.block).build(self.sweeps(op, vector), scope)
+
+    def local(self, op: loop.LocalOp, scope: Scope) -> SSAValue:
+        self._tile_of_local[op.result] = scope.tile
+        return self.builder.scratch(dtype_of(op.result), layout_of(op.result).count * product(scope.tile))
+
+    def offset(self, access: loop.Access, scope: Scope) -> Expr:
+        return self.located(access.tensor, self.addresses[access], scope)
+
+    def located(self, tensor: SSAValue, address: Expr, scope: Scope) -> Expr:
+        """Where an element lies in its buffer. A local of a vectorised loop has a copy for each lane, side by side."""
+        offset, tile = scope.index(address), self._tile_of_local.get(tensor, ())
         for lane, width in zip(reversed(LANES[: len(tile)]), tile, strict=True):
             offset = offset * width + lane if width > 1 else offset
         return offset
 
-    def _bind_index(self, op: loop.BindIndexOp, scope: Scope) -> Scope:
-        builder, value = self.builder, self.values[op.value]
-        shape = joined_shape([tile_of(value).shape, scope.shape_of(scope.masks)])
-        axis = Axis(builder.fresh_name("k"), scope.index(op.bound))
-        builder.indirect_names.add(axis.name)
-        properties = {"as": (axis,), "if": scope.masks}
-        builder.insert(kernel.BindIndexOp.make([builder.broadcast(value, shape)], (), (), **properties))
-        return scope.counting(axis.name, 0, axis.extent).varying(axis.name, shape).at(op.index_name, Expr.of(axis.name))
+    def update(self, op: loop.UpdateOp, value: SSAValue, buffer: SSAValue, offset: Expr, scope: Scope) -> None:
+        self.builder.forget(buffer)
+        if op.kind.data != "set":
+            value = self.builder.apply(op.kind.data, [self.builder.load(buffer, offset, scope), value])
+        self.builder.store(value, buffer, offset, scope)
+
+    def _search(self, op: loop.SearchOp, scope: Scope) -> SSAValue:
+        """Every lane takes the most steps that any could need."""
+        builder, (name, extent) = self.builder, op.axes.data[0]
+        steps, scope = builder.bit_length(extent, scope)
+        end = builder.term(builder.value(extent, scope))
+
+        def halve(inside: Scope, _: Expr, state: Values) -> Values:
+            low, high = map(builder.term, state)
+            middle = (low + high) >> 1
+            index, inside = builder.bind(middle.apply("min", end - 1).value, extent, inside, trusted=True)
+            beyond = builder.term(self.block(op.body.block, inside.at(name, index))[0]) & (low < high)
+            return [beyond.select(middle + 1, low).value, beyond.select(high, middle).value]
+
+        bounds = [builder.broadcast(bound, scope.tile) for bound in (builder.constant(0, DType.I64), end.value)]
+        return builder.repeat(steps, scope, bounds, halve)[0]
 
     def _branch(self, op: loop.IfOp, scope: Scope) -> Values:
         conditions = [c for c in map(scope.index, op.conditions.data) if not scope.ranges.proves(c)]

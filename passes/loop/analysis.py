@@ -13,6 +13,10 @@ from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ONE, ZERO, Expr, Ranges, simplify
 from toroid.dialects.types import layout_of
 
+_SEARCH_COST = 100
+_SORT_COST = 200
+"""For each key."""
+
 
 def nests(entry: Entry) -> list[loop.NestOp]:
     return [op for op in entry.block.ops if isinstance(op, loop.NestOp)]
@@ -30,7 +34,10 @@ def ranges_of(nest: loop.NestOp) -> Ranges:
     """The range of every name that a nest binds. Each is bound once, so one table serves all its scopes."""
     axes: list[Axis] = []
     for op in nest.walk():
-        axes += op.axes.data if isinstance(op, loop.Loop) else op.axis.data if isinstance(op, loop.BindIndexOp) else ()
+        if isinstance(op, loop.Loop | loop.SearchOp):
+            axes += op.axes.data
+        elif isinstance(op, loop.BindIndexOp):
+            axes += op.axis.data
     return Ranges().inside(axes)
 
 
@@ -45,16 +52,38 @@ def typical_step(offset: Expr, axis: str, entry: Entry) -> int:
     return abs(int(offset.evaluate(origin | {axis: 1}) - offset.evaluate(origin)))
 
 
+def unit_axes(root: Operation, axes: Sequence[Axis], entry: Entry) -> dict[Axis, int]:
+    """For each axis, the bytes of the tensors under `root` whose elements lie closest along it, of all these axes."""
+    weights: dict[Axis, int] = defaultdict(int)
+    for access in accesses(root):
+        layout = layout_of(access.tensor)
+        steps = {axis: typical_step(layout.offset(access.index.data), axis.name, entry) for axis in axes}
+        if moving := [axis for axis in reversed(axes) if steps[axis]]:
+            read = min(entry.estimate(layout.count), entry.estimate(count(moving)))
+            weights[min(moving, key=steps.__getitem__)] += read * layout.dtype.size
+    return weights
+
+
+def runs_along_memory(op: loop.Loop, entry: Entry) -> bool:
+    """Whether most of what an inner loop touches lies closer along its own axes than along those around it."""
+    weights = unit_axes(op, [*loop.axes_around(op), *op.axes.data], entry)
+    return 2 * sum(weights[axis] for axis in op.axes.data) >= sum(weights.values())
+
+
 def op_cost(op: Operation) -> int:
     """Of one scalar execution, without the ops inside."""
     if isinstance(op, elem.ApplyOp):
         return op.FUNCTION.cost
+    if isinstance(op, loop.SearchOp):
+        return _SEARCH_COST
     return int(not isinstance(op, elem.ConstantOp | loop.YieldOp | loop.LocalOp | loop.NestOp))
 
 
 def work(op: Operation) -> Expr:
     """The cost of running an op and all that is inside it."""
     inside = sum((work(inner) for region in op.regions for inner in region.block.ops), ZERO)
+    if isinstance(op, loop.SortOp):
+        return layout_of(op.source).count * _SORT_COST
     return inside * count(op.axes.data) if isinstance(op, loop.Loop) else inside + op_cost(op)
 
 

@@ -10,6 +10,7 @@ from toroid.dialects import elem, loop
 from toroid.dialects.dtypes import DType
 from toroid.dialects.fields import Axis
 from toroid.dialects.index import Expr, Ranges, simplify
+from toroid.dialects.op import types_of
 from toroid.dialects.types import Layout, TensorType, TileType, dtype_of
 from toroid.passes.builder import BlockBuilder, Values
 from toroid.passes.rewriting import erase_unused
@@ -75,8 +76,17 @@ class NestBuilder(BlockBuilder):
         if not elem.constant_of(divisor):
             self.once(("divisor", divisor), lambda: self.insert(loop.CheckDivisorOp.make([divisor])).divisor)
 
-    def scan(self, kind: str, value: SSAValue) -> SSAValue:
-        return self.insert(loop.ScanOp.make([value], [value.type], kind=kind)).result
+    def update(self, value: SSAValue, base: SSAValue, tensor: SSAValue, index: Index, kind: str) -> None:
+        self.insert(loop.UpdateOp.make([value, base, tensor], index=self.simplified(index), kind=kind))
+
+    def scan(self, kind: str, values: Values) -> Values:
+        return self.insert(loop.ScanOp.make(values, types_of(values), kind=kind)).results
+
+    def sort(self, local: SSAValue) -> SSAValue:
+        return self.insert(loop.SortOp.make([local], [local.type])).result
+
+    def search(self, axes: Sequence[Axis], body: Body) -> SSAValue:
+        return self.insert(loop.SearchOp.of(axes, self._inner(self.ranges.inside(axes), body))).result
 
     def loop(self, axes: Sequence[Axis], kinds: Sequence[str], body: Body) -> Values:
         return self.insert(loop.ForOp.of(axes, kinds, self._inner(self.ranges.inside(axes), body))).results

@@ -101,7 +101,16 @@ class Copier:
                     builder.contract(axis, rows, columns, lambda: self.copy_block(lhs), lambda: self.copy_block(rhs))
                 ]
             case loop.ScanOp():
-                return [builder.scan(op.kind.data, self[op.input])]
+                return builder.scan(op.kind.data, [self[x] for x in op.operands])
+            case loop.UpdateOp():
+                index = self.mapped(op.index.data)
+                builder.update(self[op.value], self[op.base], self[op.destination], index, op.kind.data)
+            case loop.SearchOp():
+                return [builder.search(self.fresh_axes(op.axes.data), lambda: self.copy_block(op.body.block))]
+            case loop.SortOp():
+                return [builder.sort(self[op.source])]
+            case elem.AsmOp():
+                return [builder.assemble(op, [self[x] for x in op.operands])]
             case loop.ValueOp():
                 return [builder.value(op.index.data.substitute(self.names))]
             case loop.LocalOp():

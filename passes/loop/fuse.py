@@ -44,6 +44,7 @@ class Fuse(ModulePass):
 
     vertical: bool = True
     horizontal: bool = True
+    gpu: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
@@ -79,6 +80,7 @@ class _Fuser:
                 iterations=self.entry.estimate(count(found.axes)),
                 demotes_axes=len(found.first) < len(earlier.axes.data) or len(found.second) < len(nest.axes.data),
                 work=self.entry.estimate(work(earlier) + work(nest)),
+                on_gpu=self.options.gpu,
             )
             if self.choices.should_fuse(candidate):
                 return self._rewrite(earlier, nest, found, anchor)

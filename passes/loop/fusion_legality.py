@@ -39,6 +39,8 @@ def dependences(first: loop.NestOp, second: loop.NestOp) -> list[tuple[loop.Stor
 
 def match(first: loop.NestOp, second: loop.NestOp) -> Match | Refusal:
     """The most outer axes that the nests can share."""
+    if first.updates() or second.updates():
+        return Refusal("a scatter may write to any element")
     found = dependences(first, second)
     edges = [(store, load) for store, load in found if store is not None]
     if len(edges) < len(found) or count(first.axes.data) == 0 or count(second.axes.data) == 0:

@@ -99,7 +99,8 @@ def _uses_results(op: Operation, earlier: Operation) -> bool:
 
 
 def _needs(op: Operation, earlier: Operation) -> bool:
-    return _uses_results(op, earlier) or any(access.tensor in _stores(earlier) for access in accesses(op))
+    stored = _stores(earlier)
+    return _uses_results(op, earlier) or any(operand in stored for inner in op.walk() for operand in inner.operands)
 
 
 def _can_join(earlier: loop.ForOp, later: loop.ForOp) -> bool:

@@ -23,7 +23,7 @@ from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
 from toroid.dialects.fields import count
 from toroid.dialects.types import layout_of
-from toroid.passes.choices import Choices
+from toroid.passes.choices import Choices, InlineCandidate
 from toroid.passes.context import choices_of
 from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.loop.analysis import nests, op_cost
@@ -46,10 +46,12 @@ class InlineProducers(ModulePass):
 
     name = "inline-producers"
 
+    gpu: bool = False
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
         loads = {nest: _external_loads(nest) for nest in nests(entry)}
-        inlined, stored = _plan(loads, entry, choices_of(ctx))
+        inlined, stored = _plan(loads, entry, choices_of(ctx), self.gpu)
         # Last to first, so that each producer is still as the plan saw it when it is copied.
         for nest in stored:
             if any(load.source in inlined for load in loads[nest]):
@@ -88,10 +90,11 @@ class _Demand:
     sites: dict[Hashable, float] = field(default_factory=dict)
     """How many elements each distinct place of use asks for."""
     depth: int = 0
+    contracted: bool = False
 
 
 def _plan(
-    loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, choices: Choices
+    loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, choices: Choices, on_gpu: bool
 ) -> tuple[dict[SSAValue, loop.StoreOp], list[loop.NestOp]]:
     """The tensors to inline, and the nests that remain, last first."""
     formulas = {nest: store for nest in loads if (store := _defining_store(nest)) is not None}
@@ -105,7 +108,9 @@ def _plan(
         demand = demands[nest.results[0]] if nest in formulas else _Demand()
         inlines = nest in formulas and demand.depth < _MAX_DEPTH and len(demand.sites) <= _MAX_SITES
         if inlines and not _is_view(nest):
-            inlines = not must_store and choices.should_inline(costs[nest], sum(demand.sites.values()) / size)
+            evaluations = sum(demand.sites.values()) / size
+            candidate = InlineCandidate(costs[nest], evaluations, len(demand.sites), demand.contracted, on_gpu)
+            inlines = not must_store and choices.should_inline(candidate)
         if inlines:
             inlined[nest.results[0]] = formulas[nest]
         else:
@@ -125,12 +130,16 @@ def _add_demand(
     same_index = store is not None and load.parent is store.parent and load.index == store.index
     for site, elements in consumer.sites.items():
         source.sites[site if same_index else (site, load)] = elements * reads_per_element
-    source.depth = max(source.depth, consumer.depth + 2 * len(list(loop.enclosing(load))) - 1)
+    around = list(loop.enclosing(load))
+    source.depth = max(source.depth, consumer.depth + 2 * len(around) - 1)
+    source.contracted |= consumer.contracted or any(isinstance(op, loop.ContractOp) for op in around)
 
 
 def _elements_read(load: loop.LoadOp, entry: Entry) -> float:
     axes = loop.axes_around(load)
     reads = float(entry.estimate(count(axes)))
+    for search in (op for op in loop.enclosing(load) if isinstance(op, loop.SearchOp)):
+        reads *= entry.estimate(count(search.axes.data)).bit_length()
     if any(isinstance(op, loop.IfOp) for op in loop.enclosing(load)):  # a mask keeps it inside the tensor
         moving = count(axis for axis in axes if any(axis.name in i.names for i in load.index.data))
         reads *= min(1, entry.estimate(layout_of(load.source).count) / entry.estimate(moving))

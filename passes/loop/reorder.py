@@ -3,7 +3,8 @@
     loop.nest (i < 8, j < 4) into (%out : f32[8, 4])         loop.nest (j < 4, i < 8)
       store exp(%x[j, i]) to %out[i, j]                =>      into (%out : f32[8, 4] strides [1, 8])
 
-A result that nobody outside the program sees is then laid out in the order in which it is written.
+A result that nobody outside the program sees is then laid out in the order in which it is written. The loops
+inside a scatter keep their order, which says which update comes last.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ class ReorderLoops(ModulePass):
                 continue
             free = [result.index for result in nest.results if layout_is_free(result)]
             for each in nest.walk():
-                if isinstance(each, loop.Loop) and len(each.axes.data) > 1:
+                if isinstance(each, loop.Loop) and len(each.axes.data) > 1 and (each is nest or not nest.updates()):
                     each.axes = Axes(_best_order(each, nest, free, entry))
             for result in free:
                 _lay_out_as_written(nest, result)

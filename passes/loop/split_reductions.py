@@ -1,4 +1,4 @@
-"""Cut a long reduction with few results into pieces that threads can share.
+"""Cut a long reduction with few results into pieces that threads or programs can share.
 
 %s = loop.nest () ...                        %parts = loop.nest (p < 16) ...
   loop.for (i < 1000000) reduce [add]   =>     loop.for (i < 62500) reduce [add] ... %x[62500*p + i]
@@ -17,64 +17,81 @@ from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
 from toroid.dialects.entry import Entry
-from toroid.dialects.fields import count
+from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import Expr
+from toroid.dialects.op import yielded
 from toroid.dialects.types import TensorType, dtype_of
 from toroid.passes.builder import Values
+from toroid.passes.choices import ReductionShape
 from toroid.passes.context import choices_of
-from toroid.passes.loop.analysis import nests
+from toroid.passes.loop.analysis import nests, runs_along_memory
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import insert_before, replace
 
+_GRANULE = 16
+"""A GPU loads several elements at once only from a piece that starts at a multiple of this."""
+
 
 @dataclass(frozen=True)
 class SplitReductions(ModulePass):
-    """Split reductions that have too few results to occupy the threads."""
+    """Split reductions that have too few results to occupy the machine."""
 
     name = "split-reductions"
+
+    gpu: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
         for nest in nests(entry):
-            if (reduction := _only_reduction(nest)) is not None:
-                outputs, length = (entry.estimate(count(each.axes.data)) for each in (nest, reduction))
-                pieces = min(choices.split_factor(outputs, length), entry.estimate(reduction.axes.data[0].extent))
-                if pieces > 1:
-                    _split(nest, reduction, pieces, entry)
+            if (reduction := _only_reduction(nest)) is None:
+                continue
+            outputs, length = (entry.estimate(count(each.axes.data)) for each in (nest, reduction))
+            wanted = choices.split_factor(
+                ReductionShape(outputs, length, runs_along_memory(reduction, entry)), self.gpu
+            )
+            cut = max(reduction.axes.data, key=lambda axis: min(entry.estimate(axis.extent), wanted))
+            if (pieces := min(wanted, entry.estimate(cut.extent))) > 1:
+                aligned = self.gpu and cut == reduction.axes.data[-1] and entry.estimate(cut.extent) >= 64 * pieces
+                _split(nest, reduction, cut, pieces, _GRANULE if aligned else 1, entry)
 
 
 def _only_reduction(nest: loop.NestOp) -> loop.ForOp | None:
     loops = [op for op in nest.block.ops if isinstance(op, loop.Loop)]
     if len(loops) != 1 or not isinstance(reduction := loops[0], loop.ForOp) or not reduction.axes.data:
         return None
-    if not reduction.kinds.data or any(each.locates for each in reduction.reductions) or reduction.scans():
+    if not reduction.kinds.data or reduction.scans() or nest.updates():
         return None
     stores = [op for op in nest.walk() if isinstance(op, loop.StoreOp)]
-    return reduction if all(reduction.is_before_in_block(store) for store in stores) else None
+    after = all(store.parent is nest.block and reduction.is_before_in_block(store) for store in stores)
+    return reduction if after else None
 
 
-def _split(nest: loop.NestOp, reduction: loop.ForOp, pieces: int, entry: Entry) -> None:
-    first, *others = reduction.axes.data
-    length = first.extent.ceildiv(pieces)
+def _split(nest: loop.NestOp, reduction: loop.ForOp, cut: Axis, pieces: int, granule: int, entry: Entry) -> None:
+    length = cut.extent.ceildiv(pieces * granule) * granule
     shape = [*(axis.extent for axis in nest.axes.data), Expr.of(pieces)]
     builder = NestBuilder(entry.sizes, [TensorType.of(dtype_of(r), shape) for r in reduction.results], shape)
     copier = Copier(builder)
     copier.rename(nest.axes.data, builder.axes[:-1])
     copier.copy_ops(op for op in nest.block.ops if op.is_before_in_block(reduction))
-    (step,) = builder.new_axes([length])
-    position = copier.names[first.name] = length * builder.axes[-1].name + step.name
+    axes = copier.fresh_axes([Axis(axis.name, length) if axis == cut else axis for axis in reduction.axes.data])
+    start = length * builder.axes[-1].name
+    position = copier.names[cut.name] = start + copier.names[cut.name]
+    groups = loop.shared_out(reduction.reductions, list(map(dtype_of, yielded(reduction.block))))
 
     def identities() -> Values:
-        kinds = zip(reduction.reductions, map(dtype_of, reduction.results), strict=True)
-        return [builder.constant(kind.identity(dtype), dtype) for kind, dtype in kinds]
+        pairs = (pair for kind, dtypes in groups for pair in zip(kind.identities(dtypes), dtypes, strict=False))
+        return [builder.constant(identity, dtype) for identity, dtype in pairs]
 
     def body() -> Values:
-        return builder.branch([first.extent - 1 - position], lambda: copier.copy_block(reduction.block), identities)
+        return builder.branch([cut.extent - 1 - position], lambda: copier.copy_block(reduction.block), identities)
 
-    totals = builder.loop([step, *copier.fresh_axes(others)], reduction.kinds.data, body)
-    for total, output in zip(totals, builder.outputs, strict=True):
-        builder.store(total, output, index_of(builder.axes))
+    totals = builder.loop(axes, reduction.kinds.data, body)
+    parts = []
+    for (kind, _), (_, state) in zip(groups, loop.shared_out([k.merged_by for k, _ in groups], totals), strict=True):
+        parts += [state[0], builder.apply("add", [state[1], builder.value(start)])] if kind.locates else state
+    for part, output in zip(parts, builder.outputs, strict=True):
+        builder.store(part, output, index_of(builder.axes))
     partial = builder.finish()
     insert_before(nest, partial)
 
@@ -92,5 +109,5 @@ class _Combiner(Copier):
     def copy_loop(self, op: loop.ForOp) -> Values:
         builder = self.builder
         axes = builder.new_axes([Expr.of(self.pieces)])
-        index = index_of([*builder.axes, *axes])
-        return builder.loop(axes, op.kinds.data, lambda: [builder.load(part, index) for part in self.parts])
+        index, kinds = index_of([*builder.axes, *axes]), [each.merged_by.name for each in op.reductions]
+        return builder.loop(axes, kinds, lambda: [builder.load(part, index) for part in self.parts])

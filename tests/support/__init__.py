@@ -25,8 +25,8 @@ class RoundTrip(ModulePass):
         assert to_text(parse(text)) == text
 
 
-def checked_pipeline():
-    return [each for step in CPU for each in (RoundTrip(), step())] + [RoundTrip()]
+def checked_pipeline(passes=CPU):
+    return [each for step in passes for each in (RoundTrip(), step)] + [RoundTrip()]
 
 
 def tiled_for(machine):

@@ -86,13 +86,13 @@ class ErraticChoices(toroid.Choices):
         self.random = random.Random(seed)
         super().__init__(toroid.Target.named(self.random.choice(MACHINES)))
 
-    def should_inline(self, cost, evaluations):
-        return cost * evaluations < 2000 and self.random.random() < 0.5
+    def should_inline(self, candidate):
+        return candidate.cost * candidate.evaluations < 2000 and self.random.random() < 0.5
 
     def should_fuse(self, candidate):
         return self.random.random() < 0.9
 
-    def split_factor(self, outputs, length):
+    def split_factor(self, shape, on_gpu):
         return self.random.choice([1, 1, 1, 3, 4])
 
     def work_per_thread(self):

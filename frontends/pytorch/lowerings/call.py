@@ -6,7 +6,7 @@ for each symbolic integer. Its result is cast to the traced dtype. It may raise 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -25,6 +25,11 @@ class Call:
     results: Sequence[Layout]
     """As traced."""
     traced_arguments: Sequence[Any]
+    used: Collection[int] | None = None
+    """The results that anything reads, if that is known."""
+
+    def is_used(self, result: int) -> bool:
+        return self.used is None or result in self.used
 
     @property
     def shape(self) -> Shape:

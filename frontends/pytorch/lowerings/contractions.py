@@ -14,6 +14,7 @@ lowers = Registry()
 
 @lowers("mm.default bmm.default mv dot")
 def matmul(call: Call, lhs: Term, rhs: Term) -> Term:
+    """Gives the sum before it is rounded to a narrow float."""
     graph = call.graph
     lhs = graph.reshape(lhs, (1, *shape_of(lhs))) if rank_of(lhs) == 1 else lhs
     rhs = graph.reshape(rhs, (*shape_of(rhs), 1)) if rank_of(rhs) == 1 else rhs
@@ -23,7 +24,7 @@ def matmul(call: Call, lhs: Term, rhs: Term) -> Term:
 @lowers("addmm.default baddbmm.default addmv")
 def add_matmul(call: Call, bias: Term, lhs: Term, rhs: Term, beta: Operand = 1, alpha: Operand = 1) -> Term:
     graph, wide = call.graph, call.dtype.widened
-    result = matmul(call, lhs.cast(wide), rhs.cast(wide)) * graph.tensor(alpha, wide)
+    result = matmul(call, lhs, rhs) * graph.tensor(alpha, wide)
     # A zero beta ignores the bias, even a NaN in it.
     return result if beta == 0 else result + graph.tensor(bias, wide, call.shape) * graph.tensor(beta, wide)
 
@@ -49,10 +50,10 @@ def attention(
         _, groups, *rest = shape_of(x)
         if groups != heads:
             x = graph.broadcast(x, (0, 1, 3, 4), (batch, groups, heads // groups, *rest))
-        return graph.reshape(x, replaced(shape_of(x)[:2], 1, heads, *rest)).cast(wide)
+        return graph.reshape(x, replaced(shape_of(x)[:2], 1, heads, *rest))
 
     factor = 1 / graph.tensor(width, wide).apply("sqrt") if scale is None else graph.tensor(scale, wide)
-    scores = graph.matmul(query.cast(wide), graph.swap(for_each_head(key), 2, 3)) * factor
+    scores = graph.matmul(query, graph.swap(for_each_head(key), 2, 3)) * factor
     if attn_mask is not None:
         scores += attn_mask.cast(wide)
     if is_causal:
@@ -63,5 +64,5 @@ def attention(
     weights = (scores - top).apply("exp")
     (total,) = graph.reduce(weights, "add", [3], keep=True)
     total = total.apply("eq", 0).select(1, total)
-    output = graph.matmul(weights, for_each_head(value)) / total
+    output = graph.matmul(weights, for_each_head(value).cast(wide)) / total
     return [output, graph.reshape(top + total.apply("log"), call.results[1].shape)]

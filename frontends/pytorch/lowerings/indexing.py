@@ -7,7 +7,9 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.frontends.pytorch.builder import Unsupported, rank_of, shape_of
+from toroid.dialects.index import Expr
+from toroid.dialects.types import Shape
+from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()
@@ -41,24 +43,31 @@ def gather(call: Call, x: Term, dim: int, index: Term, sparse_grad: bool = False
     return _along(call, x, dim, index)
 
 
-@lowers("index.Tensor _unsafe_index")
-def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
-    graph = call.graph
+def from_either_end(graph: GraphBuilder, positions: Term, size: Expr) -> Term:
+    positions = positions.cast(DType.I64)
+    return (positions < 0).select(positions + graph.tensor(size, DType.I64), positions)
+
+
+def advanced_sources(graph: GraphBuilder, x: Term, indices: Sequence[Term | None]) -> tuple[list[int | Term], Shape]:
+    """What indexes each dimension of `x` in `x[indices]`, and the shape of that."""
     given = {dim: positions for dim, positions in enumerate(indices) if positions is not None}
     if not given or any(positions.dtype in (DType.BOOL, DType.U8) for positions in given.values()):
         raise Unsupported("indexing with a mask")
     # The indices' dimensions take the place of those they index if these are adjacent, and come first if not.
-    width = max(map(rank_of, given.values()))
+    common, rest = graph.common_shape(list(given.values())), [n for d, n in enumerate(shape_of(x)) if d not in given]
     first = min(given) if max(given) - min(given) + 1 == len(given) else 0
-    others = iter([*range(first), *range(first + width, len(call.shape))])
+    shape, last = (*rest[:first], *common, *rest[first:]), first + len(common)
+    others = iter([*range(first), *range(last, len(shape))])
     sources: list[int | Term] = []
     for dim, size in enumerate(shape_of(x)):
         if dim in given:
-            positions = given[dim].cast(DType.I64)
-            positions = (positions < 0).select(positions + graph.tensor(size, DType.I64), positions)
-            sources.append(
-                graph.broadcast(positions, range(first + width - rank_of(positions), first + width), call.shape)
-            )
+            positions = from_either_end(graph, given[dim], size)
+            sources.append(graph.broadcast(positions, range(last - rank_of(positions), last), shape))
         else:
             sources.append(next(others))
-    return graph.gather(x, sources, call.shape)
+    return sources, shape
+
+
+@lowers("index.Tensor _unsafe_index")
+def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
+    return call.graph.gather(x, *advanced_sources(call.graph, x, indices))

@@ -1,9 +1,9 @@
-"""Elementwise operators. As in eager, f16 and bf16 are computed in f32 and rounded once for each operator."""
+"""Elementwise operators. As in eager, narrow floats are computed in f32 and rounded once for each operator."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -46,10 +46,15 @@ def _rounding(name: str, function: str) -> None:
 
 def _comparison(name: str, compare: Callable[[Term, Term], Term]) -> None:
     def lower(call: Call, a: Operand, b: Operand) -> Term:
-        dtype = dtype_for(torch.result_type(*(_stand_in(x) for x in call.traced_arguments)))
+        dtype = common_dtype(call.traced_arguments)
         return compare(*(call.graph.tensor(x, dtype, call.shape) for x in (a, b)))
 
     lowers(f"{name} prims.{name}")(lower)
+
+
+def common_dtype(pair: Sequence[Any]) -> DType:
+    """That two traced arguments promote to."""
+    return dtype_for(torch.result_type(*map(_stand_in, pair)))
 
 
 def _stand_in(argument: Any) -> Any:
@@ -208,7 +213,7 @@ def isfinite(call: Call, x: Term) -> Term:
 
 @lowers("view.dtype")
 def reinterpret(call: Call, x: Term, dtype: torch.dtype) -> Term:
-    # Registers hold an f16 as an f32, and that conversion would change the bits of a signalling NaN.
-    if x.dtype.size != call.dtype.size or {x.dtype, call.dtype} & {DType.BOOL, DType.F16}:
+    # Registers hold these floats as f32, and that conversion would change the bits of some NaNs.
+    if x.dtype.size != call.dtype.size or {x.dtype, call.dtype} & {DType.BOOL, DType.F16, DType.F8E5M2}:
         raise Unsupported(f"a view of {x.dtype} as {call.dtype}")
     return x.bitcast(call.dtype)

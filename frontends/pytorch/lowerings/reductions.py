@@ -62,8 +62,8 @@ def _located(name: str) -> None:
 def _cumulative(name: str, kind: str) -> None:
     def lower(call: Call, x: Term, dim: int, dtype: Any = None) -> Term:
         x = x.cast(call.dtype)
-        # Eager carries an f32 total in f64, which keeps a long scan accurate.
-        wide = x.cast(DType.F64 if x.dtype is DType.F32 else x.dtype)
+        # On a CPU, eager carries an f32 total in f64, which keeps a long scan accurate.
+        wide = x.cast(DType.F64 if x.dtype is DType.F32 and not call.graph.on_gpu else x.dtype)
         return call.graph.scan(wide, kind, wrapped(dim, rank_of(x))) if rank_of(x) else x
 
     lowers(name)(lower)
@@ -71,6 +71,7 @@ def _cumulative(name: str, kind: str) -> None:
 
 _plain("sum prims.sum", "add")
 _plain("prod prims.prod", "mul")
+_plain("prims.xor_sum", "xor")
 _plain("amax max.default prims.amax", "max")
 _plain("amin min.default prims.amin", "min")
 _truth("any", "max")

@@ -1,8 +1,4 @@
-"""Every heuristic, as a method to override. A choice changes speed, never a result's meaning.
-
-Sizes here are plain integers: where a size is symbolic, a typical value stands in for it. Costs count
-simple instructions, as the function table does.
-"""
+"""The heuristics for a CPU."""
 
 from __future__ import annotations
 
@@ -10,20 +6,6 @@ import itertools
 from dataclasses import dataclass
 
 from toroid.dialects.target import Target
-
-
-@dataclass(frozen=True)
-class FusionCandidate:
-    """Two nests that may legally become one."""
-
-    vertical: bool
-    """Whether the second reads a result of the first. Otherwise they read a common tensor."""
-    ops: int
-    iterations: int
-    """Of the outer axes that they would share."""
-    demotes_axes: bool
-    """Whether some parallel axis of either would become an inner loop."""
-    work: int
 
 
 @dataclass(frozen=True)
@@ -41,25 +23,11 @@ def _ceildiv(a: int, b: int) -> int:
     return -(-a // b)
 
 
-class Choices:
-    """The default heuristics for a target. Subclass it, and pass an instance as the `choices` option."""
-
+class CpuChoices:
     _WORK_PER_THREAD = 1 << 17
 
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or Target.named("host")
-
-    def should_inline(self, cost: int, evaluations: float) -> bool:
-        """Whether to recompute an element `evaluations` times rather than store it once and load it."""
-        return cost * (evaluations - 1) <= 8
-
-    def should_fuse(self, candidate: FusionCandidate) -> bool:
-        starves_threads = candidate.iterations < self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
-        return candidate.ops <= 160 and not (candidate.demotes_axes and starves_threads)
-
-    def split_factor(self, outputs: int, length: int) -> int:
-        """Into how many independent pieces to cut each of `outputs` reductions over `length` elements."""
-        return 1 if outputs >= self.target.cores or length < self._WORK_PER_THREAD else 8 * self.target.cores
 
     def work_per_thread(self) -> int:
         """The least work that pays for waking a thread."""

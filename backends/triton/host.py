@@ -1,0 +1,234 @@
+"""Print `main` as Python: `run` launches the kernels, `call` checks its arguments first, and `__main__` times it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from toroid.backends.runtime.arrays import SEED_LIMIT
+from toroid.backends.triton.launch import Launchable
+from toroid.backends.triton.library import words_in
+from toroid.backends.triton.python import Names, indented, listed, string, tidy, torch_type, tupled
+from toroid.dialects import host
+from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError, describe, position_of
+from toroid.dialects.index import Atom, Call, Expr
+from toroid.dialects.syntax import format_condition
+from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
+
+
+def python_size(expr: Expr, names: Mapping[str, str]) -> str:
+    def spelled(atom: Atom) -> Expr:
+        if not isinstance(atom, Call):
+            return Expr.of(names[atom])
+        left, right = python_size(atom.left, names), python_size(atom.right, names)
+        if not atom.divides:
+            return Expr.of(f"{atom.kind}({left}, {right})")
+        divisor = right if atom.right.constant else f"max({right}, 1)"  # it is zero only where nothing is computed
+        return Expr.of(f"(({left}) {'//' if atom.kind == 'floordiv' else '%'} {divisor})")
+
+    return str(expr) if expr.constant is not None else tidy(str(expr.map_atoms(spelled)))
+
+
+class HostPrinter:
+    def __init__(self, entry: Entry, kernels: Mapping[str, Launchable], names: Names) -> None:
+        """One set of names serves the module and the locals of these functions, so neither hides the other."""
+        self.entry, self.kernels, self.names = entry, kernels, names
+        self.variables = {x: names.fresh(x.name_hint or f"arg{x.index}") for x in entry.block.args}
+        self.sizes = {size: names.fresh(size) for size in entry.sizes}
+        self.globals: list[str] = []
+        self._arena = names.fresh("arena")
+        self._arena_views: dict[str, str] = {}
+
+    def size(self, expr: Expr) -> str:
+        return python_size(expr, self.sizes)
+
+    def _geometry(self, layout: Layout) -> str:
+        return f"{tupled(map(self.size, layout.shape))}, {tupled(map(self.size, layout.strides))}"
+
+    def _described(self, layout: Layout) -> str:
+        return f"{torch_type(layout.dtype)}, {self._geometry(layout)}"
+
+    @staticmethod
+    def _device(layout: Layout) -> str:
+        return f"torch.device({string(layout.device)})" if layout.device else "device"
+
+    def _empty(self, layout: Layout, *extra: str) -> str:
+        options = listed([f"dtype={torch_type(layout.dtype)}", f"device={self._device(layout)}", *extra])
+        return f"torch.empty_strided({self._geometry(layout)}, {options})"
+
+    def _new(self, value: SSAValue, stem: str = "buf") -> str:
+        returned = any(use.operation is self.entry.returns for use in value.uses)
+        self.variables[value] = self.names.fresh(value.name_hint or ("result" if returned else stem))
+        return self.variables[value]
+
+    def _bindings(self) -> list[str]:
+        arguments, lines = self.entry.block.args, []
+        for size, (position, at) in self.entry.size_sources.items():
+            argument, name = arguments[position], self.variables[arguments[position]]
+            rank = None if isinstance(argument.type, SizeType) else len(layout_of(argument).shape)
+            source = name if rank is None else f"{name}.size({at})" if at < rank else f"{name}.stride({at - rank})"
+            lines.append(f"{self.sizes[size]} = {source}")
+        own = [x for x in arguments if not isinstance(x.type, SizeType) and not layout_of(x).device]
+        fixed = "default_device()" if self.entry.device is None else f"torch.device({string(self.entry.device)})"
+        return [*lines, f"device = {self.variables[own[0]]}.device" if own else f"device = {fixed}"]
+
+    def functions(self) -> list[str]:
+        entry = self.entry
+        parameters = listed(self.variables[argument] for argument in entry.block.args)
+        body = self._statements(list(entry.block.ops)[:-1])
+        results = [self.variables[x] for at, x in enumerate(entry.returns.operands) if at not in entry.overwrites]
+        run = [
+            '"""Trusts its arguments, and returns a tuple."""',
+            *self._bindings(),
+            "with on(device):",
+            *indented(body),
+            f"return {tupled(results)}",
+        ]
+        call = [
+            '"""Checks its arguments. Returns one result bare, and several as a tuple."""',
+            *self._bindings(),
+            *(line for argument in entry.block.args for line in self._checks(argument)),
+            f"return run({parameters})" + "[0]" * (len(results) == 1),
+        ]
+        return [
+            "\n".join([f"def run({parameters}):", *indented(run)]),
+            "\n".join([f"def call({parameters}):", *indented(call)]),
+        ]
+
+    def _checks(self, argument: SSAValue) -> list[str]:
+        name = self.variables[argument]
+        if not isinstance(argument.type, SizeType):
+            layout = layout_of(argument)
+            return [f"check({name}, {string(name)}, {self._described(layout)}, {self._device(layout)})"]
+        message = string(f"{name}: expected the size {argument.type.data}")
+        return [f"if not 0 <= {name} == {self.size(argument.type.data)}:", f"    raise ValueError({message})"]
+
+    def script(self) -> str:
+        entry, examples = self.entry, []
+        for argument in entry.block.args:
+            if isinstance(argument.type, SizeType):
+                examples.append(f"{self.size(argument.type.data)},")
+            else:
+                examples.append(
+                    f"example({self._described(layout_of(argument))}, {self._device(layout_of(argument))}),"
+                )
+        hints = [f"{name} = {entry.hints[size]}" for size, name in self.sizes.items()]
+        lines = [*hints, "device = default_device()", "benchmark(", *indented(["call,", *examples]), ")"]
+        return "\n".join(['if __name__ == "__main__":', *indented(lines)])
+
+    def _statements(self, ops: Iterable[Operation]) -> list[str]:
+        lines, captured = [], set[Operation]()
+        for op in ops:
+            if op.dialect_name() != "host" or any(isinstance(each, TensorType) for each in op.operand_types):
+                raise CompileError(f"{op.name} must be lowered before code is generated: run the triton pipeline", op)
+            if op not in captured:
+                lines += self._statement(op)
+            if isinstance(op, host.CaptureOp):
+                captured.update(op.captured())
+        return lines
+
+    def _statement(self, op: Operation) -> list[str]:
+        operands = [self.variables[operand] for operand in op.operands]
+        match op:
+            case host.AllocOp():
+                return [f"{self._new(op.result)} = {self._empty(layout_of(op.result))}"]
+            case host.PlaceOp():
+                return self._place(op)
+            case host.FreeOp() if not isinstance(op.buffer.owner, host.PlaceOp):
+                return [f"del {operands[0]}"]
+            case host.LaunchOp():
+                return [self.kernels[op.callee.data].statement(operands, self.size)]
+            case host.CopyOp():
+                return [f"{operands[1]}.detach().copy_({operands[0]}.detach())"]
+            case host.RequireOp():
+                return [line for condition in op.conditions.data for line in self._requirement(op, condition)]
+            case host.SizeOp():
+                assert isinstance(op.result.type, SizeType)
+                return [f"{self._new(op.result)} = {self.size(op.result.type.data)}"]
+            case host.LiteralOp():
+                layout, name = layout_of(op.result), self.names.fresh("LITERAL")
+                elements = f"{string(op.elements.data.hex())}, {torch_type(layout.dtype)}, {tupled(layout.shape)}"
+                self.globals.append(f"{name} = Literal({elements})")
+                return [f"{self._new(op.result, 'constant')} = {name}.to(device)"]
+            case host.ExternOp():
+                return self._extern(op, operands)
+            case host.SeedOp():
+                return [f"{self._new(op.result, 'seed')} = torch.randint({SEED_LIMIT}, (), device=device)"]
+            case host.TransferOp():
+                empty = self._empty(layout_of(op.result), *["pin_memory=True"] * ("pinned" in op.flags.data))
+                later = ", non_blocking=True" * ("non_blocking" in op.flags.data)
+                return [f"{self._new(op.result)} = {empty}.copy_({operands[0]}.detach(){later})"]
+            case host.AliasOp():
+                return [f"{self._new(op.result)} = {self._alias(op, operands[0])}"]
+            case host.SynchronizeOp():
+                return ["synchronize(device)"]
+            case host.CaptureOp():
+                return self._replay(op.captured())
+        return []
+
+    def _place(self, op: host.PlaceOp) -> list[str]:
+        layout, lines = layout_of(op.result), []
+        if not self._arena_views:
+            ends = sorted(map(self.size, _without_smaller_constants(host.arena_bounds(self.entry.block))))
+            size = ends[0] if len(ends) == 1 else f"max({listed(ends)})"
+            lines.append(f"{self._arena} = torch.empty({size}, dtype=torch.uint8, device=device)")
+        if layout.dtype not in self._arena_views:
+            self._arena_views[layout.dtype] = view = self.names.fresh(f"arena_{layout.dtype}")
+            lines.append(f"{view} = {self._arena}.view({torch_type(layout.dtype)})")
+        where = f"{self._geometry(layout)}, {self.size(op.at.data // layout.dtype.size)}"
+        return [*lines, f"{self._new(op.result)} = {self._arena_views[layout.dtype]}.as_strided({where})"]
+
+    def _requirement(self, op: Operation, condition: Expr) -> list[str]:
+        position = position_of(op)
+        message = f"{'the program' if position is None else f'the op at {describe(position)}'} needs {format_condition(condition)}"
+        return [f"if {self.size(condition)} < 0:", f"    raise ValueError({string(message)})"]
+
+    def _extern(self, op: host.ExternOp, operands: Sequence[str]) -> list[str]:
+        template, outputs = op.template, self.names.fresh("outputs")
+        arguments = template.spelled(operands, self.sizes)
+        lines = [f"{outputs} = {tidy(f'extern(torch.ops.{template.name}, {arguments})')}"]
+        others = list(dict.fromkeys(operands))
+        for at, result in zip(template.kept or range(len(op.results)), op.results, strict=False):
+            given = listed([f"{outputs}[{at}]", self._described(layout_of(result)), *others])
+            lines.append(f"{self._new(result)} = owned({given})")
+            others.append(self.variables[result])
+        return [*lines, f"del {outputs}"]
+
+    def _alias(self, op: host.AliasOp, source: str) -> str:
+        if op.offset.data == 0 and op.result.type == op.input.type:
+            return source
+        offset = "" if op.offset.data == 0 else f", {source}.storage_offset() + {self.size(op.offset.data)}"
+        return f"{source}.as_strided({self._geometry(layout_of(op.result))}{offset})"
+
+    def _replay(self, ops: Sequence[Operation]) -> list[str]:
+        """The launches become a function. Only buffers that are born and die among them belong to it."""
+        freed = {op.buffer for op in ops if isinstance(op, host.FreeOp)}
+        born = {result for op in ops for result in op.results}
+        private = freed & born
+        before = self._statements(op for op in ops if isinstance(op, host.AllocOp) and op.result not in private)
+        inside = self._statements(
+            op for op in ops if isinstance(op, host.LaunchOp) or private & {*op.results, *op.operands}
+        )
+        after = self._statements(op for op in ops if isinstance(op, host.FreeOp) and op.buffer not in private)
+        launches = [op for op in ops if isinstance(op, host.LaunchOp)]
+        tensors = list(dict.fromkeys(x for op in launches for x in op.operands if x not in private))
+        written = {
+            x
+            for op in launches
+            for at, x in enumerate(op.operands)
+            if self.kernels[op.callee.data].functions[0].writes(at)
+        }
+        sizes = [name for name in self.sizes.values() if name in words_in("\n".join(inside))]
+        names = [self.variables[tensor] for tensor in tensors]
+        function, replay = self.names.fresh("launches"), self.names.fresh("replay")
+        reads, writes = ([at for at, x in enumerate(tensors) if x in group] for group in (set(tensors) - born, written))
+        self.globals.append("\n".join([f"def {function}({listed(['device', *sizes, *names])}):", *indented(inside)]))
+        self.globals.append(f"{replay} = Replay({function}, reads={reads}, writes={writes})")
+        return [*before, f"{replay}({listed(['device', tupled(sizes), *names])})", *after]
+
+
+def _without_smaller_constants(sizes: set[Expr]) -> set[Expr]:
+    largest = max((size.constant or 0 for size in sizes), default=0)
+    return {size for size in sizes if size.constant in (None, largest)}

@@ -1,0 +1,104 @@
+"""Random numbers. Each is a function of the call's seed, the number of the draw, and its row-major position.
+
+They follow `torch.manual_seed`, but are not the numbers that eager would draw.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.frontends.pytorch.builder import Operand, Unsupported
+from toroid.frontends.pytorch.lowerings.call import Call, Registry
+
+lowers = Registry()
+
+
+def _bits(call: Call, generator: Any) -> Term:
+    if generator is not None:
+        raise Unsupported("a generator of the user's own")
+    return call.graph.random_bits(call.shape)
+
+
+def _fraction(bits: Term, dtype: DType) -> Term:
+    """In [0, 1), with no more digits than the type has, so that rounding to it can't give one."""
+    if not dtype.is_float:
+        raise Unsupported(f"random fractions of {dtype}")
+    digits = ml_dtypes.finfo(dtype.numpy).nmant + 1
+    whole = bits & (1 << digits) - 1
+    return (whole if dtype is DType.F64 else whole.cast(DType.I32)).cast(dtype.widened) * 2.0**-digits
+
+
+@lowers("rand rand_like")
+def rand(call: Call, *_: Any, generator: Any = None, **options: Any) -> Term:
+    return _fraction(_bits(call, generator), call.dtype)
+
+
+@lowers("uniform")
+def uniform(call: Call, like: Term, low: Operand = 0, high: Operand = 1, generator: Any = None) -> Term:
+    start, stop = (call.graph.tensor(bound, call.dtype.widened) for bound in (low, high))
+    value = (rand(call, generator=generator) * (stop - start) + start).cast(call.dtype)
+    return (value < stop.cast(call.dtype)).select(value, start.cast(call.dtype))
+
+
+@lowers("randn randn_like")
+def randn(call: Call, *_: Any, generator: Any = None, **options: Any) -> Term:
+    """By the method of Box and Muller."""
+    dtype, bits = call.dtype.widened, _bits(call, generator)
+    other = _bits(call, generator) if dtype is DType.F64 else bits >> 32
+    radius = ((1 - _fraction(bits, dtype)).apply("log") * -2).apply("sqrt")
+    return radius * (_fraction(other, dtype) * math.tau).apply("cos")
+
+
+@lowers("normal_functional")
+def normal(call: Call, like: Any, mean: Operand = 0, std: Operand = 1, generator: Any = None) -> Term:
+    if not isinstance(std, int | float) or std < 0:
+        raise Unsupported("a deviation that must be checked")
+    return randn(call, generator=generator) * std + call.graph.tensor(mean, call.dtype.widened)
+
+
+def _integers(call: Call, low: Operand, high: Operand, generator: Any) -> Term:
+    if (
+        isinstance(low, Term)
+        or isinstance(high, Term)
+        or (isinstance(low, int) and isinstance(high, int) and low >= high)
+    ):
+        raise Unsupported("these bounds")
+    if isinstance(high, int) and call.dtype.convert(high - 1) != high - 1:
+        raise Unsupported(f"a bound that {call.dtype} does not hold")
+    start, stop = (call.graph.tensor(bound, DType.I64) for bound in (low, high))
+    return _bits(call, generator).cast(DType.U64).apply("rem", (stop - start).cast(DType.U64)).cast(DType.I64) + start
+
+
+@lowers("randint.default randint.generator")
+def randint(call: Call, high: Operand, size: Any, generator: Any = None, **options: Any) -> Term:
+    return _integers(call, 0, high, generator)
+
+
+@lowers("randint.low randint.low_generator")
+def randint_between(call: Call, low: Operand, high: Operand, size: Any, generator: Any = None, **options: Any) -> Term:
+    return _integers(call, low, high, generator)
+
+
+@lowers("randint_like")
+def randint_like(call: Call, like: Term, *bounds: Operand, generator: Any = None, **options: Any) -> Term:
+    return _integers(call, bounds[0] if len(bounds) > 1 else 0, bounds[-1], generator)
+
+
+@lowers("bernoulli.p")
+def bernoulli(call: Call, like: Term, p: Operand = 0.5, generator: Any = None) -> Term:
+    if not isinstance(p, int | float) or not 0 <= p <= 1:
+        raise Unsupported("a probability that must be checked")
+    return _fraction(_bits(call, generator), DType.F32) < p
+
+
+@lowers("native_dropout")
+def dropout(call: Call, x: Term, p: float, train: bool | None) -> list[Term]:
+    if train is False or not x.dtype.is_float:
+        raise Unsupported("dropout that is off, or not of floats")
+    keep, wide = bernoulli(call, x, 1 - p), x.dtype.widened
+    return [x.cast(wide) * keep.cast(wide) * (0 if p == 1 else 1 / (1 - p)), keep]

@@ -1,0 +1,118 @@
+"""Writes at computed positions. Only `index_put` and `index_fill` count a negative position from the end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.index import ONE
+from toroid.dialects.types import Shape, layout_of
+from toroid.frontends.pytorch.builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
+from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
+from toroid.frontends.pytorch.lowerings.indexing import advanced_sources, from_either_end
+from toroid.frontends.pytorch.lowerings.keys import from_key, to_key
+
+lowers = Registry()
+
+Sources = Sequence[int | Term]
+
+_KINDS = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+
+
+def scattered(graph: GraphBuilder, base: Term, updates: Term, sources: Sources, kind: str) -> Term:
+    """In a type for which a GPU has the atomic, if there is one."""
+    dtype, updates = base.dtype, updates.cast(base.dtype)
+    if kind in ("max", "min"):
+        keys = [to_key(x, nan_is_largest=kind == "max") for x in (base, updates)]
+        return from_key(graph.scatter(keys[0], keys[1], sources, kind), dtype)
+    wide = dtype if kind != "add" or dtype.size >= 4 else DType.F32 if dtype.is_float else DType.I32
+    return graph.scatter(base.cast(wide), updates.cast(wide), sources, kind).cast(dtype)
+
+
+def _reduced(call: Call, base: Term, updates: Term, sources: Sources, reduce: str, include_self: bool) -> Term:
+    graph, kind = call.graph, _KINDS[reduce]
+    if not include_self:
+        identity = {"add": 0, "mul": 1, "max": base.dtype.lowest, "min": base.dtype.highest}[kind]
+        base = graph.scatter(base, graph.full(identity, base.dtype, shape_of(updates)), sources, "set")
+    if reduce != "mean":
+        return scattered(graph, base, updates, sources, kind)
+    if base.dtype is DType.BOOL:
+        raise Unsupported("a mean of bools")
+    wide = base.dtype.widened
+    total = scattered(graph, base.cast(wide), updates, sources, "add")
+    counts = [graph.full(n, DType.I64, shape_of(x)) for n, x in ((int(include_self), base), (1, updates))]
+    count = graph.scatter(counts[0], counts[1], sources, "add").apply("max", 1).cast(wide)
+    return total / count if wide.is_float else total.apply("floordiv", count)
+
+
+def _at_least_1d(graph: GraphBuilder, x: Term) -> Term:
+    return graph.reshape(x, shape_of(x) or [1])
+
+
+@lowers("scatter scatter_reduce")
+def scatter_reduce(
+    call: Call, base: Term, dim: int, index: Term, source: Operand, reduce: str | None = None, include_self: bool = True
+) -> Term:
+    graph = call.graph
+    if layout_of(index.value).count == 0:
+        return base
+    base, index = _at_least_1d(graph, base), _at_least_1d(graph, index)
+    if isinstance(source, Term) and rank_of(source):
+        for d, size in enumerate(shape_of(index)):
+            source = graph.slice(source, d, 0, size)
+    updates = graph.tensor(source, base.dtype, shape_of(index))
+    sources = [index if d == wrapped(dim, rank_of(base)) else d for d in range(rank_of(base))]
+    if reduce is None:
+        return graph.reshape(graph.scatter(base, updates, sources, "set"), call.shape)
+    return graph.reshape(_reduced(call, base, updates, sources, reduce, include_self), call.shape)
+
+
+@lowers("scatter_add")
+def scatter_add(call: Call, base: Term, dim: int, index: Term, source: Term) -> Term:
+    return scatter_reduce(call, base, dim, index, source, "sum")
+
+
+@lowers("index_copy index_reduce")
+def index_reduce(
+    call: Call, base: Term, dim: int, index: Term, source: Operand, reduce: str | None = None, include_self: bool = True
+) -> Term:
+    graph, base, index = call.graph, _at_least_1d(call.graph, base), _at_least_1d(call.graph, index)
+    dim = wrapped(dim, rank_of(base))
+    shape: Shape = replaced(shape_of(base), dim, shape_of(index)[0])
+    positions = graph.broadcast(index, [dim], shape)
+    return scatter_reduce(call, base, dim, positions, graph.tensor(source, base.dtype, shape), reduce, include_self)
+
+
+@lowers("index_add")
+def index_add(call: Call, base: Term, dim: int, index: Term, source: Term, alpha: Operand = 1) -> Term:
+    scaled = source if alpha == 1 else source * call.graph.tensor(alpha, source.dtype)
+    return index_reduce(call, base, dim, index, scaled, "sum")
+
+
+@lowers("index_fill")
+def index_fill(call: Call, base: Term, dim: int, index: Term, value: Operand) -> Term:
+    size = shape_of(base)[wrapped(dim, rank_of(base))] if rank_of(base) else ONE
+    return index_reduce(call, base, dim, from_either_end(call.graph, index, size), value)
+
+
+@lowers("index_put _unsafe_index_put")
+def index_put(call: Call, base: Term, indices: Sequence[Term | None], values: Term, accumulate: bool = False) -> Term:
+    graph, given = call.graph, [(dim, each) for dim, each in enumerate(indices) if each is not None]
+    if len(given) == 1 and given[0][1].dtype in (DType.BOOL, DType.U8) and layout_of(values.value).count == 1:
+        (dim, mask), value = given[0], graph.reshape(values, ()).cast(base.dtype)
+        chosen = graph.broadcast(mask.cast(DType.BOOL), range(dim, dim + rank_of(mask)), call.shape)
+        return chosen.select(base + value if accumulate else graph.expand(value, call.shape), base)
+    sources, shape = advanced_sources(graph, base, indices)
+    extra = rank_of(values) - len(shape)
+    updates = graph.tensor(graph.reshape(values, shape_of(values)[max(extra, 0) :]), base.dtype, shape)
+    return scattered(graph, base, updates, sources, "add" if accumulate else "set")
+
+
+@lowers("put")
+def put(call: Call, base: Term, index: Term, source: Term, accumulate: Any = False) -> Term:
+    graph = call.graph
+    flat = [graph.reshape(x, [layout_of(x.value).count]) for x in (base, index, source)]
+    positions = from_either_end(graph, flat[1], shape_of(flat[0])[0])
+    return graph.reshape(scattered(graph, flat[0], flat[2], [positions], "add" if accumulate else "set"), call.shape)

@@ -1,0 +1,1 @@
+"""Passes that only the Triton pipeline has: tiling for a GPU, and what refines its kernels and their launches."""

@@ -1,0 +1,250 @@
+"""The three ways to lay a nest out on a GPU: pointwise, as reductions, and as a matmul.
+
+Each knows whether it applies, asks `Choices` for tiles, and builds a kernel's grid and body for one of them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Block, SSAValue
+
+from toroid.dialects import elem, kernel, loop
+from toroid.dialects.dtypes import DType
+from toroid.dialects.entry import Entry
+from toroid.dialects.fields import Axis, count
+from toroid.dialects.index import Expr
+from toroid.dialects.kernel import LANES
+from toroid.dialects.op import yielded
+from toroid.dialects.types import dtype_of, layout_of
+from toroid.passes.builder import Values
+from toroid.passes.choices import Choices, GpuTile, ReductionForm, ReductionShape
+from toroid.passes.choices.gpu import power_of_two_above
+from toroid.passes.gpu.tiler import GpuTiler, placed
+from toroid.passes.kernel.builder import Scope
+from toroid.passes.kernel.grid import Grid
+from toroid.passes.kernel.matmul import roles
+from toroid.passes.kernel.sweep import Sweep
+from toroid.passes.loop.analysis import accesses, runs_along_memory, typical_step, unit_axes, work
+
+_LONGEST_SERIAL_LOOP = 9
+"""A loop of up to this many steps, such as a pooling window, runs in each lane and not across them."""
+
+
+@dataclass
+class Schedule(ABC):
+    nest: loop.NestOp
+    entry: Entry
+    choices: Choices
+
+    @abstractmethod
+    def tiles(self) -> list[GpuTile]: ...
+
+    @abstractmethod
+    def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None: ...
+
+    def semaphores(self, tile: GpuTile) -> Expr | None:
+        """How many the kernel needs."""
+        return None
+
+    def estimate(self, axes: Sequence[Axis]) -> int:
+        return self.entry.estimate(count(axes))
+
+    @property
+    def element_bytes(self) -> int:
+        """Of the narrowest large tensor, but for masks, which are seldom the bulk of the traffic."""
+        layouts = [layout_of(access.tensor) for access in accesses(self.nest)]
+        largest = max((self.entry.estimate(layout.count) for layout in layouts), default=1)
+        large = (layout.dtype.size for layout in layouts if 8 * self.entry.estimate(layout.count) >= largest)
+        return max(min(large, default=4), 2)
+
+
+def schedule_for(nest: loop.NestOp, entry: Entry, choices: Choices, *, deterministic: bool) -> Schedule:
+    if updates := nest.updates():
+        racing = not deterministic and all(map(_may_race, updates)) and not any(map(_is_ordered, nest.walk()))
+        loops = [op for op in loop.enclosing(updates[0]) if isinstance(op, loop.ForOp)]
+        return Pointwise(nest, entry, choices, loops if racing and len(updates) == len(nest.results) == 1 else [])
+    if nest.contraction() is not None and (matmul := Matmul(nest, entry, choices)).tiles():
+        return matmul
+    loops = [op for op in nest.block.ops if isinstance(op, loop.Loop)]
+    sorts = any(isinstance(op, loop.SortOp) for op in nest.walk())
+    wide = [op for op in loops if sorts or not 0 <= _trips(op) <= _LONGEST_SERIAL_LOOP]
+    return Reductions(nest, entry, choices, wide) if wide or sorts else Pointwise(nest, entry, choices, [])
+
+
+def _trips(op: loop.Loop) -> int:
+    trips = count(op.axes.data).constant
+    return -1 if trips is None else trips
+
+
+def _may_race(op: loop.UpdateOp) -> bool:
+    return op.kind.data == "set" or kernel.AtomicOp.exists(op.kind.data, dtype_of(op.value))
+
+
+def _is_ordered(op: object) -> bool:
+    """Whether an op ties the steps of a scatter's loop together."""
+    reduces = isinstance(op, loop.ForOp) and op.results and any(isinstance(x, loop.UpdateOp) for x in op.walk())
+    return bool(reduces) or isinstance(op, loop.ScanOp | loop.LocalOp)
+
+
+def _across_programs(axes: Sequence[Axis], width: int, lane: int, grid: Grid) -> None:
+    """Give each program `width` consecutive points of the axes, along a lane."""
+    total = count(axes)
+    position = grid.add(total.ceildiv(width)) * width
+    if width > 1:
+        grid.scope, position = grid.scope.with_lane(lane, width), position + LANES[lane]
+    if total % width != 0:
+        grid.scope = grid.scope.masked([total - 1 - position])
+    grid.scope = placed(axes, grid.scope, position)
+
+
+@dataclass
+class Pointwise(Schedule):
+    """All axes are counted through as one, unless tensors run along different ones. Each of those gets a lane."""
+
+    scattering: list[loop.ForOp]
+
+    def groups(self) -> list[list[Axis]]:
+        axes = [*self.nest.axes.data, *(axis for op in reversed(self.scattering) for axis in op.axes.data)]
+        if self.scattering:
+            axes.sort(key=self._longest_step, reverse=True)
+        weights = unit_axes(self.nest, axes, self.entry)
+        heavy = [axis for axis in axes[:-1] if 8 * weights[axis] > max(weights.values()) and self.estimate([axis]) > 2]
+        ends = sorted(heavy, key=lambda axis: -weights[axis])[: len(LANES) - 1]
+        groups: list[list[Axis]] = [[]]
+        for axis in axes:
+            groups[-1].append(axis)
+            if axis in ends:
+                groups.append([])
+        return groups
+
+    def _longest_step(self, axis: Axis) -> int:
+        offsets = (layout_of(access.tensor).offset(access.index.data) for access in accesses(self.nest))
+        return max((typical_step(offset, axis.name, self.entry) for offset in offsets), default=0)
+
+    def tiles(self) -> list[GpuTile]:
+        extents = [self.estimate(group) for group in self.groups()]
+        cost = self.entry.estimate(work(self.nest)) // self.estimate(self.nest.axes.data)
+        return self.choices.pointwise_tiles(extents, self.element_bytes, 1 if self.scattering else cost)
+
+    def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
+        tiler.on_grid.update(self.scattering)
+        for at, (group, width) in enumerate(zip(self.groups(), tile.shape, strict=True)):
+            _across_programs(group, width, sum(later > 1 for later in tile.shape[at + 1 :]), grid)
+        tiler.block(self.nest.block, grid.scope)
+
+
+@dataclass
+class Reductions(Schedule):
+    """The nest's own axes run along `lane1`, and those of its long inner loops along `lane0`."""
+
+    loops: list[loop.Loop]
+
+    @property
+    def shape(self) -> ReductionShape:
+        longest = max(self.loops, key=lambda op: self.estimate(op.axes.data), default=None)
+        if longest is None:
+            return ReductionShape(self.estimate(self.nest.axes.data), 2, True)
+        inner = runs_along_memory(longest, self.entry)
+        return ReductionShape(self.estimate(self.nest.axes.data), self.estimate(longest.axes.data), inner)
+
+    @property
+    def form(self) -> ReductionForm:
+        """What `Choices` asks for, as far as this nest allows it."""
+        form, ops = self.choices.reduction_form(self.shape), list(self.nest.walk())
+        if any(isinstance(op, loop.SortOp) for op in ops) and self.shape.length <= GpuTiler.widest_sort:
+            return "persistent"
+        rereads = any(isinstance(op, loop.LoadOp) and loop.is_internal(op.source) for op in ops)
+        ordered = rereads or any(isinstance(op, loop.ScanOp) for op in ops)
+        fixed = count(self.nest.axes.data).constant is not None
+        shareable = fixed and not ordered and any(op.results for op in self.loops)
+        return "looped" if form == "split" or (form == "cooperative" and not shareable) else form
+
+    def tiles(self) -> list[GpuTile]:
+        tiles = self.choices.reduction_tiles(self.shape, self.form, self.element_bytes)
+        if any(isinstance(op, loop.SortOp) for op in self.nest.walk()):
+            longest = min(power_of_two_above(self.shape.length), GpuTiler.widest_sort)
+            most = (
+                GpuTiler.widest_sort // longest if count(self.loops[0].axes.data if self.loops else ()).constant else 1
+            )
+            return [replace(tile, shape=(min(tile.shape[0], most), tile.shape[1])) for tile in tiles]
+        return tiles
+
+    def _pieces(self, tile: GpuTile) -> int:
+        """All the programs must be resident at once, and one to a multiprocessor always are."""
+        if self.form != "cooperative":
+            return 1
+        room = self.choices.gpu.multiprocessors // -(-self.shape.outputs // tile.shape[0])
+        return 1 << max(min(self.choices.reduction_pieces(self.shape), room), 1).bit_length() - 1
+
+    def semaphores(self, tile: GpuTile) -> Expr | None:
+        meetings = sum(bool(op.results) for op in self.loops)
+        return count(self.nest.axes.data).ceildiv(tile.shape[0]) * meetings if self._pieces(tile) > 1 else None
+
+    def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
+        rows, width = tile.shape
+        for op in self.loops:
+            tiler.widths[op] = max(min(width, power_of_two_above(count(op.axes.data).constant or width)), 2)
+        _across_programs(self.nest.axes.data, rows, 1, grid)
+        if (pieces := self._pieces(tile)) > 1:
+            tiler.team, tiler.teams = Expr.of(grid.axes[0].name if grid.axes else 0), count(grid.axes)
+            tiler.piece, tiler.pieces = grid.add(Expr.of(pieces)), pieces
+        tiler.block(self.nest.block, grid.scope)
+
+
+@dataclass
+class Matmul(Schedule):
+    """A program takes a block of the product, with a `kernel.dot` for each slice of k."""
+
+    def tiles(self) -> list[GpuTile]:
+        op = self.nest.contraction()
+        assert op is not None
+        if not op.rows.data or not op.columns.data or dtype_of(op.result) is not DType.F32:
+            return []
+        if any(isinstance(inner, loop.LocalOp | loop.SortOp) for inner in self.nest.walk()):
+            return []
+        m, n, batch = roles(self.nest, op)
+        batches, rows, columns, depth = map(self.estimate, (batch, [m], [n], op.axes.data))
+        return self.choices.matmul_tiles(batches, rows, columns, depth, dtype_of(_factors(op)[0]).size)
+
+    def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
+        op, builder = self.nest.contraction(), tiler.builder
+        assert op is not None
+        (m, n, batch), (k,), (height, width, depth) = roles(self.nest, op), op.axes.data, tile.shape
+        _across_programs(batch, 1, 0, grid)
+        top, left = grid.add(m.extent.ceildiv(height)) * height, grid.add(n.extent.ceildiv(width)) * width
+
+        def along(scope: Scope, axis: Axis, start: Expr, size: int, lane: int) -> Scope:
+            scope = scope.with_lane(lane, size).at(axis.name, start + LANES[lane])
+            return scope.masked([axis.extent - 1 - start - LANES[lane]] if axis.extent % size != 0 else [])
+
+        def factor(block: Block, value: SSAValue, outer: Scope, front: Expr, lane: int) -> SSAValue:
+            scope = along(outer, k, front, depth, lane)
+            tiler.block(block, scope)
+            zero = builder.constant(0, dtype_of(value))
+            return builder.broadcast(
+                builder.where(scope.masks[len(outer.masks) :], scope, tiler.values[value], zero), scope.tile
+            )
+
+        def multiply(scope: Scope, state: Values) -> Values:
+            front, (lhs, rhs) = scope.axes["$slice"] * depth, _factors(op)
+            operands = [
+                factor(op.lhs.block, lhs, along(scope, m, top, height, 1), front, 0),
+                factor(op.rhs.block, rhs, along(scope, n, left, width, 0), front, 1),
+            ]
+            return builder.insert(kernel.DotOp.make([*operands, state[0]], [state[0].type])).results
+
+        slices = Sweep(Axis("$slice", k.extent.ceildiv(depth)), peel=False)
+        (product,) = slices.build(builder, grid.scope, [builder.constant(0, DType.F32, (height, width))], multiply)
+        tiler.given[op] = lambda scope: product
+        tiler.block(self.nest.block, along(along(grid.scope, m, top, height, 1), n, left, width, 0))
+
+
+def _factors(op: loop.ContractOp) -> list[SSAValue]:
+    """The operands, from before they are widened if both are f16 or both bf16: tensor cores take those as they are."""
+    wide = [yielded(region.block)[0] for region in op.regions]
+    casts = [value.owner for value in wide]
+    narrow = [each.operands[0] for each in casts if isinstance(each, elem.ApplyOp) and each.FUNCTION.name == "cast"]
+    return narrow if [dtype_of(value) for value in narrow] in ([DType.F16] * 2, [DType.BF16] * 2) else wide
