@@ -44,7 +44,7 @@ class DivisionError(ZeroDivisionError, RuntimeError):
 
 
 def bounds_error(at: Operation) -> BoundsError:
-    return BoundsError(f"index out of range: it is out of bounds for its dimension{_suffix(at)}")
+    return BoundsError(f"index out of range: it is out of bounds{_suffix(at)}")
 
 
 def division_error(at: Operation) -> DivisionError:

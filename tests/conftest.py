@@ -1,4 +1,6 @@
+import contextlib
 import os
+import zlib
 
 import pytest
 
@@ -6,8 +8,61 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the triton target's tests run")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     import torch
 
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def _triton_cache(tmp_path_factory):
+    """Empty at first, and shared by the test processes, so that a kernel that several tests make is compiled once."""
+    folder = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "TRITON_CACHE_DIR", str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "triton")
+        )
+        yield
+
+
+@pytest.fixture
+def interpreted_triton(request, monkeypatch, _triton_cache):
+    """Makes triton the default target. Afterwards every kernel is compiled for sm_90, and a sample for gfx942."""
+    import support
+    import toroid
+    from toroid.backends.triton import executable, offline
+
+    modules, print_module = [], executable.PythonModule
+
+    def record(module):
+        modules.append(print_module(module))
+        return modules[-1]
+
+    monkeypatch.setattr(executable, "PythonModule", record)
+    monkeypatch.setitem(support.DEFAULTS, "target", "triton")
+    yield
+    sampled = zlib.crc32(request.node.name.encode()) % 8 == 0
+    for module in modules:
+        for gpu in ["sm_90", "gfx942"][: 1 + (sampled and "inline_asm" not in module.source)]:
+            assert len(offline.compile_offline(module, toroid.Gpu.named(gpu))) >= len(module.kernels)
+
+
+@pytest.fixture
+def triton(request, interpreted_triton):
+    """The same, but with `--device cuda` new tensors are made on the GPU, and so kernels run there."""
+    import torch
+
+    with torch.device("cuda") if request.config.getoption("device") == "cuda" else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture(params=["cpu", "triton"])
+def each_target(request):
+    if request.param == "triton":
+        request.getfixturevalue("triton")
+    return request.param

@@ -1,4 +1,4 @@
-"""Operators through `torch.compile`, against eager, with no fallback."""
+"""Operators through `torch.compile`, against eager, with no fallback, on both targets."""
 
 import math
 
@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from support import MACHINES, check, compiled, tiled_for, whole_numbers
 
 NAN, INF = math.nan, math.inf
+
+pytestmark = pytest.mark.usefixtures("each_target")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
@@ -198,3 +200,86 @@ def test_in_place_optimiser_step():
 
 def test_integer_linspace_rounds_as_eager_does():
     check(lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64), torch.arange(50), exact=True, fallback="allow")
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(torch.float32, 11), (torch.float64, 5), (torch.int8, 40)])
+def test_sorts_are_stable_with_nan_last(dtype, length):
+    def f(x):
+        return *x.sort(stable=True), x.sort(dim=0, stable=True, descending=True).indices
+
+    x = whole_numbers(3, length, dtype=dtype)
+    if dtype.is_floating_point:
+        x[0, :5] = torch.tensor([NAN, -0.0, -NAN, 0.0, -INF])
+    check(f, x, exact=True)
+
+
+def test_a_sort_longer_than_a_tile():
+    check(
+        lambda x: (*x.sort(stable=True), *(x + torch.arange(2500) / 4096).topk(3)), whole_numbers(2, 2500), exact=True
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_searches(dynamic):
+    def f(x, edges, rows, order):
+        buckets = torch.bucketize(x, edges), torch.bucketize(x, edges, right=True, out_int32=True)
+        return *buckets, torch.searchsorted(rows, x, side="right", sorter=order), torch.bucketize(x, rows[0])
+
+    x, rows = whole_numbers(3, 50), whole_numbers(3, 9)
+    x[0, 0] = NAN
+    check(f, x, torch.tensor([-3.0, 0, 0, 0, 2.5, 4]), rows, rows.argsort(), exact=True, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.int8])
+def test_scatters_count_every_duplicate(dtype):
+    def f(base, index, source):
+        kinds = [("sum", True), ("prod", False), ("amax", False), ("amin", True), ("mean", False)]
+        reduced = [base.scatter_reduce(0, index, source, kind, include_self=own) for kind, own in kinds]
+        return *reduced, base.index_put((index[:, 0] - 5, index[:, 1]), source[:, 0], accumulate=True)
+
+    source = whole_numbers(40, 18, dtype=dtype, below=2)
+    if dtype.is_floating_point:
+        source[3, 3], source[4, 4] = NAN, -NAN
+    check(f, whole_numbers(6, 20, dtype=dtype), torch.randint(5, (40, 18)), source)
+
+
+def test_scatters_write_in_place_only_when_the_old_values_are_dead():
+    def f(cache, rows, fresh):
+        before = cache.index_copy(0, rows, -fresh)
+        cache[rows] = fresh
+        return before, cache.index_add(0, rows, cache[:2], alpha=2), cache.index_fill(1, rows - 5, 7)
+
+    check(f, whole_numbers(6, 37), torch.tensor([4, 1]), whole_numbers(2, 37), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_every_float8_converts_as_in_eager(dtype):
+    def f(narrow, wide):
+        return narrow.float(), wide.to(dtype).float(), torch.cat([narrow, narrow]).half()
+
+    narrow = torch.arange(256).to(torch.uint8).view(dtype)
+    ordered = narrow.float().sort().values
+    ties = (ordered[1:] + ordered[:-1]) / 2
+    check(
+        f,
+        narrow,
+        torch.cat([ordered, ties, ties * 1.0001, ties * 0.9999, torch.tensor([1e5, -INF, 61440])]),
+        exact=True,
+    )
+
+
+def test_random_numbers_follow_the_seed_and_not_the_fusion():
+    def f(x):
+        row = torch.rand_like(x[0])
+        return x * row, row.flip(0), torch.randn_like(x), torch.randint_like(x, 3, 10), F.dropout(x, 0.25)
+
+    candidate, x = compiled(f), torch.ones(100, 300)
+    torch.manual_seed(1)
+    spread, flipped, normal, whole, dropped = first = candidate(x)
+    assert not torch.equal(candidate(x)[0], spread)
+    torch.manual_seed(1)
+    torch.testing.assert_close(candidate(x), first, rtol=0, atol=0)
+    assert torch.equal(spread, flipped.flip(0).expand(100, -1)) and 0 <= spread.min() < spread.max() < 1
+    assert whole.unique().tolist() == list(range(3, 10))
+    moments = [normal.mean(), normal.var(), whole.mean(), dropped.mean(), (dropped == 0).float().mean()]
+    torch.testing.assert_close(torch.stack(moments), torch.tensor([0, 1, 6, 1, 0.25]), rtol=0, atol=0.04)

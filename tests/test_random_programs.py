@@ -1,11 +1,11 @@
-"""Random programs against eager: as native code, in the interpreter part-way down, and with symbolic sizes."""
+"""Random programs against eager: as native code, as Triton, in the interpreter part-way down, and with symbolic sizes."""
 
 import pytest
 
 import toroid
 from support import MACHINES, assert_agrees, check, checked_pipeline, tiled_for
 from support.programs import ErraticChoices, random_program
-from toroid.passes.pipeline import CPU
+from toroid.passes.pipeline import CPU, TRITON
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -32,3 +32,11 @@ def test_symbolic_sizes(seed):
     program = random_program(seed)
     options = {"choices": tiled_for(MACHINES[seed % 3]), "pipeline": checked_pipeline()}
     check(program.function, *program.args, exact=True, dynamic=True, **options)
+
+
+@pytest.mark.usefixtures("triton")
+@pytest.mark.parametrize("seed", range(3000, 3030))
+def test_triton(seed):
+    program = random_program(seed)
+    options = {"choices": ErraticChoices(seed) if seed % 3 else None, "pipeline": checked_pipeline(TRITON)}
+    check(program.function, *program.args, exact=True, dynamic=seed % 5 == 0, **options)

@@ -13,6 +13,7 @@ import toroid
 from support import assert_agrees, check, compiled, copied
 
 
+@pytest.mark.usefixtures("each_target")
 def test_outputs_share_memory_exactly_as_in_eager():
     def f(x):
         y = x.exp()
@@ -21,6 +22,7 @@ def test_outputs_share_memory_exactly_as_in_eager():
     check(f, torch.randn(4, 6))
 
 
+@pytest.mark.usefixtures("each_target")
 def test_equal_tensors_that_are_viewed_stay_apart():
     def f(x):
         a, b = x + 1, x + 1
@@ -29,6 +31,7 @@ def test_equal_tensors_that_are_viewed_stay_apart():
     check(f, torch.randn(5), exact=True)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_output_strides_follow_eager():
     def f(x, image):
         gapped = torch.empty_strided((3, 5), (11, 2))
@@ -39,6 +42,7 @@ def test_output_strides_follow_eager():
 
 
 @pytest.mark.parametrize("gapped", [False, True])
+@pytest.mark.usefixtures("each_target")
 def test_mutation_sees_old_values(gapped):
     def f(a, b):
         before = a - 0
@@ -52,6 +56,7 @@ def test_mutation_sees_old_values(gapped):
     check(f, a, b)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_two_arguments_swap():
     def f(a, b):
         old = a.clone()
@@ -61,6 +66,7 @@ def test_two_arguments_swap():
     check(f, torch.randn(40), torch.randn(40), exact=True)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_overlapping_arguments():
     def f(a, b):
         a.add_(1)
@@ -72,6 +78,7 @@ def test_overlapping_arguments():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.usefixtures("each_target")
 def test_gradients(dynamic):
     def f(x, w, b):
         return F.layer_norm(F.gelu(F.linear(x, w, b)), b.shape).softmax(-1)[:, 1:].square().sum()
@@ -91,6 +98,7 @@ def test_attention_gradients_use_our_log_sum_exp():
     torch.testing.assert_close(found, torch.autograd.grad(f(*args), args), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_one_compilation_serves_other_sizes():
     def f(x, w):
         y = F.layer_norm(x, x.shape[-1:]) @ w
@@ -105,13 +113,14 @@ def test_one_compilation_serves_other_sizes():
             torch.testing.assert_close(candidate(*args), f(*args), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_an_integer_argument_may_turn_negative():
     candidate, x = compiled(lambda x, n: x * n + n // 2, dynamic=True), torch.arange(5)
     for n in (7, -5, 3):
         assert candidate(x, n).tolist() == (x * n + n // 2).tolist()
 
 
-@pytest.mark.parametrize("target", ["cpu", "interp"])
+@pytest.mark.parametrize("target", ["cpu", "interp", "triton"])
 @pytest.mark.parametrize(
     ("function", "index"),
     [
@@ -120,6 +129,7 @@ def test_an_integer_argument_may_turn_negative():
         (lambda x, i: F.embedding(i, x), -1),
         (lambda x, i: x.gather(1, i[None]), 2**40),
         (lambda x, i: x[:0].index_select(0, i), 0),
+        (lambda x, i: x.index_add(0, i, x[:1].expand(50, -1)), 6),
         (lambda x, i: 7 // i, 0),
     ],
 )
@@ -143,6 +153,7 @@ def test_an_error_names_the_source_line():
         compiled(f)(torch.randn(3), torch.tensor([3]))
 
 
+@pytest.mark.usefixtures("each_target")
 def test_masked_lanes_do_not_fail_checks():
     def f(x, i, d):
         return F.pad(x[i], (3, 3)), torch.cat([100 // d, d])
@@ -150,20 +161,21 @@ def test_masked_lanes_do_not_fail_checks():
     check(f, torch.randn(5), torch.randint(5, (21,)), torch.arange(1, 22), exact=True)
 
 
-def sorted_twice(x):
-    return (x * 2).sort(-1).values.exp().sort(0, descending=True).indices + 1
+def factorised_twice(x):
+    return torch.linalg.qr(torch.linalg.qr(x * 2).Q.exp()).R + 1
 
 
+@pytest.mark.usefixtures("each_target")
 def test_fallback_runs_through_aten_with_a_remark(caplog):
     with caplog.at_level(logging.WARNING, "toroid"):
-        check(sorted_twice, torch.randn(5, 9), fallback="allow")
+        check(factorised_twice, torch.randn(5, 9), fallback="allow")
     (remark,) = [record.getMessage() for record in caplog.records if record.name == "toroid"]
-    assert "test_torch_compile.py" in remark and "remark" in remark and "aten.sort" in remark
+    assert "test_torch_compile.py" in remark and "remark" in remark and "aten.linalg_qr" in remark
 
 
 def test_fallback_error_refuses():
-    with pytest.raises(BackendCompilerFailed, match=r"test_torch_compile.py.*aten\.sort"):
-        compiled(sorted_twice)(torch.randn(5, 9))
+    with pytest.raises(BackendCompilerFailed, match=r"test_torch_compile.py.*aten\.linalg_qr"):
+        compiled(factorised_twice)(torch.randn(5, 9))
 
 
 def test_a_graph_that_cannot_be_imported_runs_whole_or_is_refused():
@@ -176,7 +188,7 @@ def test_a_graph_that_cannot_be_imported_runs_whole_or_is_refused():
 
 
 def test_two_random_draws_differ():
-    a, b = compiled(lambda x: (torch.rand_like(x), torch.rand_like(x)), fallback="allow")(torch.ones(20))
+    a, b = compiled(lambda x: (torch.rand_like(x), torch.rand_like(x)))(torch.ones(20))
     assert not torch.equal(a, b)
 
 
@@ -233,6 +245,7 @@ def test_a_changed_parameter_is_seen():
         torch.testing.assert_close(candidate(x), layer(x))
 
 
+@pytest.mark.usefixtures("each_target")
 def test_bert_compiles_whole():
     config = transformers.BertConfig(
         vocab_size=100, hidden_size=48, num_hidden_layers=2, num_attention_heads=4, intermediate_size=80

@@ -20,7 +20,21 @@ from toroid.dialects.types import TileType, dtype_of
 _LONGEST_INLINED = 48
 """A value with one use is written where it is used, unless its text is longer than this."""
 
-_STEMS: Mapping[str, str] = {"add": "total", "sub": "diff", "mul": "prod", "div": "ratio", "select": "chosen"}
+_STEMS: Mapping[str, str] = {
+    "add": "total",
+    "sub": "diff",
+    "mul": "prod",
+    "div": "ratio",
+    "select": "chosen",
+    "philox": "bits",
+    "max": "larger",
+    "min": "smaller",
+    "abs": "size",
+    "pow": "power",
+    "round": "nearest",
+    **dict.fromkeys(("and", "or", "xor", "shl", "shr"), "bits"),
+    **dict.fromkeys(("eq", "ne", "lt", "le"), "holds"),
+}
 
 
 def real_users(value: SSAValue) -> list[Operation]:
@@ -62,11 +76,14 @@ class Body:
         alone = len(users) == 1 and users[0].parent is value.owner.parent and len(code.text) <= _LONGEST_INLINED
         return code if alone and not value.name_hint else self.assigned(code, value.name_hint or stem)
 
-    def nested(self, header: str, body: Callable[[], None]) -> None:
-        self.frames.append(Frame())
-        body()
-        lines = self.frames.pop().lines
-        self.frames[-1].lines += [header, *indented(lines)]
+    def nested(self, *clauses: tuple[str, Callable[[], None]]) -> None:
+        """A compound statement. A body may define names in outer blocks, so the headers are written last."""
+        lines = []
+        for header, body in clauses:
+            self.frames.append(Frame())
+            body()
+            lines += [header, *indented(self.frames.pop().lines)]
+        self.frames[-1].lines += lines
 
     def block(self, block: Block) -> list[Code]:
         """Returns what the block yields."""
@@ -88,7 +105,13 @@ class Body:
             return [self.assigned(Code(text, dtype, shape), op.result.name_hint or "asm")]
         assert isinstance(op, elem.ApplyOp), op.name
         function = op.FUNCTION.name
-        stem = dtype.value if function.endswith("cast") else _STEMS.get(function, function)
+        stem = (
+            "holds"
+            if dtype is DType.BOOL
+            else dtype.value
+            if function.endswith("cast")
+            else _STEMS.get(function, function)
+        )
         return [self.kept(self.speller.apply(function, operands, dtype), op.result, stem)]
 
 

@@ -14,7 +14,7 @@ from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise import float8
 from toroid.dialects.elementwise.functions import FUNCTIONS, Function
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.kernel import TileShape, joined_shape
+from toroid.dialects.kernel import TileShape, joined_shape, padded
 
 Formula = Callable[..., Sequence[Term]]
 Define = Callable[[str, Sequence[DType], Formula], str]
@@ -38,7 +38,15 @@ class Code:
         """With exactly this shape."""
         if self.number is not None:
             return constant(self.number, self.dtype, shape).text
-        return self.text if shape == self.shape else f"tl.broadcast_to({self.text}, {tupled(shape)})"
+        if shape == self.shape:
+            return self.text
+        missing = len(shape) - len(self.shape) if self.shape else 0
+        text = f"({self.text})[{listed([None] * missing + [':'] * len(self.shape))}]" if missing else self.text
+        return (
+            text
+            if padded(self.shape, len(shape)) == shape and self.shape
+            else f"tl.broadcast_to({text}, {tupled(shape)})"
+        )
 
 
 def _literal(value: Number) -> str:
@@ -68,7 +76,9 @@ def _may_be_bare(code: Code) -> bool:
         return False
     if code.dtype is DType.F32:
         return not 0 < abs(code.number) < 2.0**-126
-    return code.dtype in (DType.I32, DType.I64) and abs(code.number) < 2**31
+    if code.dtype is DType.I64:  # between these limits it would read a u32
+        return not 2**31 <= code.number < 2**32
+    return code.dtype is DType.I32
 
 
 class Speller:
@@ -101,6 +111,7 @@ class Speller:
         # A bare number takes its type from the tensor beside it, but only in an operator or in a built-in.
         peers = operands[row.name == "select" :]
         adapts = template.startswith(("{", "tl.", "m")) and any(peer.number is None for peer in peers)
+        adapts |= row.name == "select" and last.dtype is DType.F32
         texts = [
             _literal(x.number) if adapts and x.number is not None and _may_be_bare(x) else x.text for x in operands
         ]
@@ -110,7 +121,8 @@ class Speller:
 
     def call(self, name: str, operands: Sequence[Code], formula: Formula) -> str:
         defined = self._define(name, [operand.dtype for operand in operands], formula)
-        return f"{defined}({listed(operand.text for operand in operands)})"
+        shape = joined_shape(operand.shape for operand in operands)
+        return f"{defined}({listed(x.text if x.number is None else x.spread(shape) for x in operands)})"
 
     def cast(self, x: Code, dtype: DType) -> Code:
         source = x.dtype

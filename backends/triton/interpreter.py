@@ -4,6 +4,7 @@ The interpreter works by patching Triton for the length of a launch. This does t
 and mends what would otherwise mislead:
 
 - f32 is rounded to the nearest bf16, and a dot of bf16 tiles multiplies their values, not their bits.
+- A comparison gives a bool, and not the type that it compared.
 - Assertions are checked, and raise Toroid's own errors.
 - A reduction or a scan applies its rule to whole tiles, as a tree. Element by element it takes minutes.
 - The programs of a cooperative launch take turns, where they would wait for ever.
@@ -41,23 +42,26 @@ def interpreting() -> Iterator[None]:
         stack.callback(interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core})).restore)
         for owner, name, replacement in [
             (interpreter.InterpretedFunction, "run", _launch),
-            (
-                interpreter.InterpretedFunction,
-                "__call__",
-                lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs),
-            ),
-            (JITFunction, "__call__", lambda self, *args, **kwargs: self.fn(*args, **kwargs)),
+            (interpreter.InterpretedFunction, "__call__", _call),
+            (JITFunction, "__call__", _call),
             (Autotuner, "do_bench", staticmethod(lambda trial, quantiles: [float(bool(trial()))] * len(quantiles))),
             (interpreter.ReduceOps, "generic_reduce", _reduce),
             (interpreter.ScanOps, "generic_scan", _scan),
             (tl.tensor, "__index__", lambda self: int(self.handle.data.item())),
             (tl, "device_assert", _assert),
             (_BUILDER, "cast_impl", partial(_cast, _BUILDER.cast_impl)),
+            (_BUILDER, "binary_op", partial(_binary, _BUILDER.binary_op)),
             (_BUILDER, "create_dot", partial(_dot, _BUILDER.create_dot)),
             (_BUILDER, "create_inline_asm", _refuse_assembly),
         ]:
             stack.enter_context(mock.patch.object(owner, name, replacement))
         yield
+
+
+def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Triton's own library, such as `tl.sum`, was decorated before the interpreter was wanted."""
+    rewritten = interpreter.InterpretedFunction.rewritten_fn.get(function.fn)
+    return (rewritten or interpreter.InterpretedFunction(function.fn).rewrite())(*args, **kwargs)
 
 
 def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> None:
@@ -109,6 +113,11 @@ def _cast(original: Callable[..., Any], source: Any, to: Any) -> Any:
     if to.scalar == tl.bfloat16:
         return interpreter.TensorHandle(DType.BF16.cast(source.data).view(np.uint16), tl.bfloat16)
     return original(source, to)
+
+
+def _binary(original: Callable[..., Any], *arguments: Any) -> Any:
+    result = original(*arguments)
+    return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
 
 def _dot(original: Callable[..., Any], lhs: Any, rhs: Any, *rest: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
 
 from toroid.backends.triton import lanes
 from toroid.backends.triton.body import Body, Helpers
@@ -183,10 +183,13 @@ class KernelBody(Body):
 
     def _assign_yielded(self, block: Block, targets: Sequence[Code]) -> None:
         values = [tidy(code.spread(target.shape)) for code, target in zip(self.block(block), targets, strict=True)]
-        if changed := [
-            (target.text, value) for target, value in zip(targets, values, strict=True) if value != target.text
-        ]:
-            self.line(" = ".join(map(listed, zip(*changed, strict=True))))
+        changed = {target.text: value for target, value in zip(targets, values, strict=True) if value != target.text}
+        names = list(changed)
+        if any(not words_in(changed[name]).isdisjoint(names[:at]) for at, name in enumerate(names)):
+            self.line(f"{listed(changed)} = {listed(changed.values())}")
+        else:
+            for name, value in changed.items():
+                self.line(f"{name} = {value}")
 
     def _loop(self, op: kernel.ForOp, initial: Sequence[Code]) -> list[Code]:
         state = [
@@ -202,16 +205,13 @@ class KernelBody(Body):
             self.indices.bind(op.counter.data, name)
             self._assign_yielded(op.block, state)
 
-        self.nested(f"for {counter} in range({listed(bounds[bounds[0] == '0' :])}):", body)
+        self.nested((f"for {counter} in range({listed(bounds[bounds[0] == '0' :])}):", body))
         return state
 
     def _branch(self, op: kernel.IfOp) -> list[Code]:
-        results = [Code(self._fresh_for(x, "branch"), dtype_of(x), tile_of(x).shape) for x in op.results]
+        results = [Code(self.names.fresh(x.name_hint or "branch"), dtype_of(x), tile_of(x).shape) for x in op.results]
         condition = self.indices.mask(op.conditions.data, (), self.ranges[op])
-        self.nested(f"if {condition.text}:", partial(self._assign_yielded, op.then.block, results))
-        if not op.otherwise.block.is_empty:
-            self.nested("else:", partial(self._assign_yielded, op.otherwise.block, results))
+        clauses = [(f"if {condition.text}:", op.then.block), ("else:", op.otherwise.block)]
+        del clauses[1 + (not op.otherwise.block.is_empty) :]
+        self.nested(*((header, partial(self._assign_yielded, block, results)) for header, block in clauses))
         return results
-
-    def _fresh_for(self, value: SSAValue, stem: str) -> str:
-        return self.names.fresh(value.name_hint or stem)

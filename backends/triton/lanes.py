@@ -46,13 +46,9 @@ def _packed(codes: Sequence[Code], shape: TileShape) -> str:
 
 def _axis(shape: TileShape, lane: int, result: TileShape) -> str:
     """The arguments that reduce along a lane, and leave no leading dimension of size one."""
-    return (
-        f"axis={len(shape) - 1 - lane}, keep_dims=True"
-        if len(result) == len(shape)
-        else "axis=0"
-        if result
-        else "axis=None"
-    )
+    if len(result) == len(shape):
+        return f"axis={len(shape) - 1 - lane}, keep_dims=True"
+    return "axis=0" if result or len(shape) == 1 else "axis=None"
 
 
 def _reshaped(text: str, shape: TileShape, result: TileShape) -> str:
@@ -69,7 +65,9 @@ def reduced(body: Body, op: kernel.ReduceOp, operands: Sequence[Code]) -> Sequen
         text = f"tl.{'sum' if reduction.name == 'add' else reduction.name}({tiles}, {axis})"
     else:
         text = f"tl.reduce({tiles}, combine_fn={_rule(body, reduction, dtypes)}, {axis})"
-    stem = {"add": "total"}.get(reduction.name, reduction.name if reduction.name.isidentifier() else "reduced")
+    stem = {"add": "total", "max": "largest", "min": "smallest"}.get(
+        reduction.name, reduction.name if reduction.name.isidentifier() else "reduced"
+    )
     totals = _unpacked(body, text, dtypes, result, op.results[0].name_hint or stem)
     return [Code(_reshaped(total.text, shape, result), total.dtype, result) for total in totals]
 

@@ -47,9 +47,25 @@ def comment(text: str) -> str:
     return "# " + "".join(c if c.isprintable() else "?" for c in text)
 
 
+_BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
+
+
+class _Clarify(ast.NodeTransformer):
+    """Few readers know the precedence of bitwise operators, so what they take keeps its parentheses."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, _BITWISE):
+            node.left, node.right = (
+                ast.Name(f"({ast.unparse(x)})") if isinstance(x, ast.BinOp) and type(x.op) is not type(node.op) else x
+                for x in (node.left, node.right)
+            )
+        return node
+
+
 def tidy(expression: str) -> str:
     """Without needless parentheses, and spaced in the usual way."""
-    text = ast.unparse(ast.parse(expression, mode="eval"))
+    text = ast.unparse(_Clarify().visit(ast.parse(expression, mode="eval")))
     return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
@@ -84,7 +100,7 @@ def wrapped(source: str) -> str:
     lines = []
     for line in source.split("\n"):
         opening = _last_opening(line) if len(line) > _LINE_LENGTH and line.endswith((")", "):")) else None
-        if opening is None or "#" in line:
+        if opening is None or "#" in line or ")" in line[:opening].rpartition("]")[2]:
             lines.append(line)
         else:
             indent, closing = " " * (len(line) - len(line.lstrip())), line.rindex(")")

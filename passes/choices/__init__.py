@@ -49,6 +49,8 @@ class FusionCandidate:
     """Of the outer axes that they would share."""
     demotes_axes: bool
     """Whether some parallel axis of either would become an inner loop."""
+    buried_length: int
+    """The length of the longest loop that would then lie inside such an axis, or zero."""
     work: int
     on_gpu: bool
 
@@ -70,7 +72,7 @@ class Choices(CpuChoices, GpuChoices):
     def should_fuse(self, candidate: FusionCandidate) -> bool:
         if candidate.on_gpu:
             few = candidate.iterations < self.gpu.multiprocessors // 2 and not self.cooperative
-            starves = few and candidate.work > candidate.iterations << 20
+            starves = candidate.buried_length > 8 or (few and candidate.work > candidate.iterations << 20)
         else:
             starves = candidate.iterations < self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
         return candidate.ops <= 160 and not (candidate.demotes_axes and starves)

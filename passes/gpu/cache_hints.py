@@ -21,6 +21,7 @@ from xdsl.passes import ModulePass
 from toroid.dialects import host, kernel
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Name
+from toroid.dialects.index import Expr
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,19 @@ def _hint(function: kernel.FuncOp, buffer: SSAValue, dies: bool) -> None:
         neighbours = sum(other.parent is load.parent for other in loads) > 1
         if load.reuse.data != "unknown" or neighbours or not load.shape or _is_indirect(load, function):
             continue
-        if any(axis.name not in offset.names for axis in function.grid.data) or load is not loads[-1]:
+        if _is_shared(load, function) or load is not loads[-1]:
             load.reuse = Name("again")
         elif linear and (dies or len(loads) > 1):
             load.reuse = Name("last")
-        elif linear and offset.stride(kernel.LANES[0]) == 1:
+        elif linear and any(offset.stride(lane) == 1 for lane in kernel.LANES):
             load.reuse = Name("once")
+
+
+def _is_shared(load: kernel.LoadOp, function: kernel.FuncOp) -> bool:
+    """Whether other programs read the same elements: the address ignores a grid axis, or wraps around it."""
+    offset = load.offset.data
+    moving = {name for atom in offset.atoms() if getattr(atom, "kind", None) != "mod" for name in Expr.of(atom).names}
+    return any(axis.name not in moving for axis in function.grid.data)
 
 
 def _is_indirect(load: kernel.LoadOp, function: kernel.FuncOp) -> bool:

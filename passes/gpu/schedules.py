@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from xdsl.ir import Block, SSAValue
 
@@ -39,8 +40,12 @@ class Schedule(ABC):
     entry: Entry
     choices: Choices
 
+    @cached_property
+    def tiles(self) -> list[GpuTile]:
+        return list(dict.fromkeys(self.offered_tiles()))
+
     @abstractmethod
-    def tiles(self) -> list[GpuTile]: ...
+    def offered_tiles(self) -> list[GpuTile]: ...
 
     @abstractmethod
     def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None: ...
@@ -52,7 +57,7 @@ class Schedule(ABC):
     def estimate(self, axes: Sequence[Axis]) -> int:
         return self.entry.estimate(count(axes))
 
-    @property
+    @cached_property
     def element_bytes(self) -> int:
         """Of the narrowest large tensor, but for masks, which are seldom the bulk of the traffic."""
         layouts = [layout_of(access.tensor) for access in accesses(self.nest)]
@@ -66,17 +71,24 @@ def schedule_for(nest: loop.NestOp, entry: Entry, choices: Choices, *, determini
         racing = not deterministic and all(map(_may_race, updates)) and not any(map(_is_ordered, nest.walk()))
         loops = [op for op in loop.enclosing(updates[0]) if isinstance(op, loop.ForOp)]
         return Pointwise(nest, entry, choices, loops if racing and len(updates) == len(nest.results) == 1 else [])
-    if nest.contraction() is not None and (matmul := Matmul(nest, entry, choices)).tiles():
+    if nest.contraction() is not None and (matmul := Matmul(nest, entry, choices)).tiles:
         return matmul
-    loops = [op for op in nest.block.ops if isinstance(op, loop.Loop)]
     sorts = any(isinstance(op, loop.SortOp) for op in nest.walk())
-    wide = [op for op in loops if sorts or not 0 <= _trips(op) <= _LONGEST_SERIAL_LOOP]
+    wide = _loops_for_lanes(nest.block, entry, 0 if sorts else _LONGEST_SERIAL_LOOP)
     return Reductions(nest, entry, choices, wide) if wide or sorts else Pointwise(nest, entry, choices, [])
 
 
-def _trips(op: loop.Loop) -> int:
-    trips = count(op.axes.data).constant
-    return -1 if trips is None else trips
+def _loops_for_lanes(block: Block, entry: Entry, serial: int) -> list[loop.Loop]:
+    """The longest loop on each path into the block, unless it has at most `serial` steps."""
+    found: list[loop.Loop] = []
+    for op in block.ops:
+        inner = [each for region in op.regions for each in _loops_for_lanes(region.block, entry, serial)]
+        if isinstance(op, loop.Loop) and not any(isinstance(each, loop.SortOp) for each in op.walk()):
+            steps, longest = count(op.axes.data), max((entry.estimate(count(x.axes.data)) for x in inner), default=0)
+            if (steps.constant is None or steps.constant > serial) and entry.estimate(steps) >= longest:
+                inner = [op]
+        found += inner
+    return found
 
 
 def _may_race(op: loop.UpdateOp) -> bool:
@@ -106,6 +118,7 @@ class Pointwise(Schedule):
 
     scattering: list[loop.ForOp]
 
+    @cached_property
     def groups(self) -> list[list[Axis]]:
         axes = [*self.nest.axes.data, *(axis for op in reversed(self.scattering) for axis in op.axes.data)]
         if self.scattering:
@@ -124,14 +137,14 @@ class Pointwise(Schedule):
         offsets = (layout_of(access.tensor).offset(access.index.data) for access in accesses(self.nest))
         return max((typical_step(offset, axis.name, self.entry) for offset in offsets), default=0)
 
-    def tiles(self) -> list[GpuTile]:
-        extents = [self.estimate(group) for group in self.groups()]
+    def offered_tiles(self) -> list[GpuTile]:
+        extents = [self.estimate(group) for group in self.groups]
         cost = self.entry.estimate(work(self.nest)) // self.estimate(self.nest.axes.data)
         return self.choices.pointwise_tiles(extents, self.element_bytes, 1 if self.scattering else cost)
 
     def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
         tiler.on_grid.update(self.scattering)
-        for at, (group, width) in enumerate(zip(self.groups(), tile.shape, strict=True)):
+        for at, (group, width) in enumerate(zip(self.groups, tile.shape, strict=True)):
             _across_programs(group, width, sum(later > 1 for later in tile.shape[at + 1 :]), grid)
         tiler.block(self.nest.block, grid.scope)
 
@@ -142,7 +155,7 @@ class Reductions(Schedule):
 
     loops: list[loop.Loop]
 
-    @property
+    @cached_property
     def shape(self) -> ReductionShape:
         longest = max(self.loops, key=lambda op: self.estimate(op.axes.data), default=None)
         if longest is None:
@@ -150,7 +163,7 @@ class Reductions(Schedule):
         inner = runs_along_memory(longest, self.entry)
         return ReductionShape(self.estimate(self.nest.axes.data), self.estimate(longest.axes.data), inner)
 
-    @property
+    @cached_property
     def form(self) -> ReductionForm:
         """What `Choices` asks for, as far as this nest allows it."""
         form, ops = self.choices.reduction_form(self.shape), list(self.nest.walk())
@@ -159,18 +172,18 @@ class Reductions(Schedule):
         rereads = any(isinstance(op, loop.LoadOp) and loop.is_internal(op.source) for op in ops)
         ordered = rereads or any(isinstance(op, loop.ScanOp) for op in ops)
         fixed = count(self.nest.axes.data).constant is not None
-        shareable = fixed and not ordered and any(op.results for op in self.loops)
+        flat = all(op.parent is self.nest.block for op in self.loops)
+        shareable = fixed and flat and not ordered and any(op.results for op in self.loops)
         return "looped" if form == "split" or (form == "cooperative" and not shareable) else form
 
-    def tiles(self) -> list[GpuTile]:
+    def offered_tiles(self) -> list[GpuTile]:
         tiles = self.choices.reduction_tiles(self.shape, self.form, self.element_bytes)
-        if any(isinstance(op, loop.SortOp) for op in self.nest.walk()):
-            longest = min(power_of_two_above(self.shape.length), GpuTiler.widest_sort)
-            most = (
-                GpuTiler.widest_sort // longest if count(self.loops[0].axes.data if self.loops else ()).constant else 1
-            )
-            return [replace(tile, shape=(min(tile.shape[0], most), tile.shape[1])) for tile in tiles]
-        return tiles
+        keys = [layout_of(op.source).count for op in self.nest.walk() if isinstance(op, loop.SortOp)]
+        longest = max((power_of_two_above(each.constant or GpuTiler.widest_sort) for each in keys), default=0)
+        if not keys:
+            return tiles
+        most = max(GpuTiler.widest_sort // longest, 1)
+        return [replace(tile, shape=(min(tile.shape[0], most), tile.shape[1])) for tile in tiles]
 
     def _pieces(self, tile: GpuTile) -> int:
         """All the programs must be resident at once, and one to a multiprocessor always are."""
@@ -198,7 +211,7 @@ class Reductions(Schedule):
 class Matmul(Schedule):
     """A program takes a block of the product, with a `kernel.dot` for each slice of k."""
 
-    def tiles(self) -> list[GpuTile]:
+    def offered_tiles(self) -> list[GpuTile]:
         op = self.nest.contraction()
         assert op is not None
         if not op.rows.data or not op.columns.data or dtype_of(op.result) is not DType.F32:

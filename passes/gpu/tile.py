@@ -53,7 +53,7 @@ class TileForGpu(ModulePass):
 
     def _tile(self, entry: Entry, choices: Choices, nest: loop.NestOp, inputs: Sequence[SSAValue]) -> Tiled:
         schedule = schedule_for(nest, entry, choices, deterministic=self.deterministic)
-        tiles = list(dict.fromkeys(schedule.tiles()))
+        tiles = schedule.tiles
         first, *others = [_kernel(schedule, tile, inputs) for tile in (tiles if self.autotune else tiles[:1])]
         alike = [each for each in others if each.block.arg_types == first.block.arg_types and not first.is_cooperative]
         extra = [layout_of(buffer) for buffer in first.block.args[len(inputs) + len(nest.results) :]]

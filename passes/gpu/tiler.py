@@ -83,7 +83,8 @@ class GpuBuilder(KernelBuilder):
 
 class GpuTiler(Tiler):
     builder: GpuBuilder
-    widest_sort = 2048
+    widest_sort = 1024
+    """Triton takes seconds to compile a sort, and more the wider it is."""
 
     def __init__(
         self, builder: GpuBuilder, buffers: Mapping[SSAValue, SSAValue], addresses: Mapping[loop.Access, Expr]

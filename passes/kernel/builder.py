@@ -145,7 +145,7 @@ class KernelBuilder(BlockBuilder):
 
     def where(self, conditions: Sequence[Expr], scope: Scope, then: SSAValue, otherwise: SSAValue) -> SSAValue:
         zero = repr(elem.constant_of(otherwise)) in ("0", "0.0", "False")
-        if not conditions or (zero and _is_zero_unless(then, conditions)):
+        if not conditions or then is otherwise or (zero and _is_zero_unless(then, conditions)):
             return then
         types, held = [TileType.of(DType.BOOL, scope.shape_of(conditions))], tuple(conditions)
         mask = self.once((held, *types), lambda: self.insert(kernel.MaskOp.make([], types, conditions=held)).result)

@@ -74,11 +74,14 @@ class _Fuser:
             anchor = self._meeting_point(earlier, nest, inputs)
             if anchor is None or not isinstance(found := match(earlier, nest), Match):
                 continue
+            demoted = [x for x, kept in ((earlier, found.first), (nest, found.second)) if len(kept) < len(x.axes.data)]
+            buried = (op for each in demoted for op in each.block.walk() if isinstance(op, loop.Loop))
             candidate = FusionCandidate(
                 vertical,
                 ops=sum(1 for each in (earlier, nest) for _ in each.walk()),
                 iterations=self.entry.estimate(count(found.axes)),
-                demotes_axes=len(found.first) < len(earlier.axes.data) or len(found.second) < len(nest.axes.data),
+                demotes_axes=bool(demoted),
+                buried_length=max((self.entry.estimate(count(op.axes.data)) for op in buried), default=0),
                 work=self.entry.estimate(work(earlier) + work(nest)),
                 on_gpu=self.options.gpu,
             )

@@ -12,6 +12,10 @@ from toroid.dialects.text import parse, to_text
 from toroid.passes.pipeline import CPU
 
 MACHINES = ["avx2", "avx512", "neon"]
+GPUS = ["sm_80", "sm_90", "gfx942"]
+
+DEFAULTS = {"fallback": "error"}
+"""The options of `compiled` and `program`. Fixtures set the target here."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ def checked_pipeline(passes=CPU):
 
 def tiled_for(machine):
     """Another machine's tile shapes. The code still runs here."""
-    return toroid.Choices(toroid.Target.named(machine))
+    return toroid.Choices(toroid.Target.named(machine), toroid.Gpu.named(GPUS[MACHINES.index(machine)]))
 
 
 def copied(tree):
@@ -40,7 +44,7 @@ def copied(tree):
     def copy(tensor):
         if 0 in tensor.stride():
             return tensor
-        result = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+        result = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
         return result.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
 
     return tree_map_only(torch.Tensor, copy, tree)
@@ -48,8 +52,12 @@ def copied(tree):
 
 def compiled(function, *, dynamic=False, **options):
     torch._dynamo.reset()
-    options = {"fallback": "error", **options}
+    options = {**DEFAULTS, **options}
     return torch.compile(function, backend="toroid", fullgraph=True, dynamic=dynamic, options=options)
+
+
+def program(source, **options):
+    return toroid.compile(source, **{**DEFAULTS, **options})
 
 
 def _tensors(tree):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import toroid
 from support import MACHINES, copied
-from toroid.passes.choices import MatmulBlocking
+from toroid.passes.choices import GpuTile, MatmulBlocking
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 48, 70, 130]
 DTYPES = [torch.float32] * 4 + [torch.float64, torch.int64, torch.int32]
@@ -71,6 +71,13 @@ F.pad({a}, (1, {n}, {n}, -1))
 {a}.gather({d}, {a}.long() % {a}.shape[{d}])
 {a}[{b}.long() % {a}.shape[0] - {a}.shape[0]]
 {a}.index_select({d}, {b}.flatten()[:9].long() % {a}.shape[{d}])
+{a}.sort(dim={d}, stable=True).values
+{a}.sort(dim={d}, stable=True, descending=True).indices
+torch.bucketize({a}, {b}.flatten().sort().values.to({a}.dtype), right={n} > 1)
+{a}.scatter_add({d}, {a}.long() % {a}.shape[{d}], {a} % 2)
+{a}.scatter_reduce({d}, {a}.long() % {a}.shape[{d}], -{a}, "amax", include_self={n} > 1)
+{a}.index_put(({b}.flatten()[:9].long() % {a}.shape[0],), {a}[0], accumulate=True)
+{a}.index_fill({d}, {b}.flatten()[:3].long() % {a}.shape[{d}], {n})
 F.max_pool2d({a}, 3, {n}, 1)
 F.avg_pool2d({a}.float(), 2, 1, divisor_override=1)
 {a}.add_({b})
@@ -83,8 +90,8 @@ class ErraticChoices(toroid.Choices):
     """Any choice must give the same result. These reach, on small tensors, what defaults keep for large ones."""
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        super().__init__(toroid.Target.named(self.random.choice(MACHINES)))
+        self.seed, self.random = seed, random.Random(seed)
+        super().__init__(toroid.Target.named(self.random.choice(MACHINES)), toroid.Gpu.named("sm_90"))
 
     def should_inline(self, candidate):
         return candidate.cost * candidate.evaluations < 2000 and self.random.random() < 0.5
@@ -108,6 +115,32 @@ class ErraticChoices(toroid.Choices):
         lanes, choose = self.target.vector_bytes // element_bytes, self.random.choice
         sizes = (choose([1, 3, 6]), lanes * choose([1, 2]), choose([1, 2, 5]), choose([1, 2]), lanes * choose([1, 3]))
         return choose([MatmulBlocking(*sizes)] * 3 + [None])
+
+    def reduction_form(self, shape):
+        """The same shape must get the same answer, since it is asked for more than once."""
+        return random.Random(repr((self.seed, shape))).choice(["persistent", "looped", "split", "cooperative"])
+
+    def reduction_pieces(self, shape):
+        return random.Random(repr((self.seed, shape))).choice([2, 4])
+
+    def pointwise_tiles(self, extents, element_bytes, cost):
+        return [self._gpu_tile(extents)]
+
+    def reduction_tiles(self, shape, form, element_bytes):
+        rows, length = self._gpu_tile([shape.outputs, shape.length]).shape
+        return [GpuTile((rows, min(1 << (shape.length - 1).bit_length(), 256) if form == "persistent" else length), 4)]
+
+    def matmul_tiles(self, batch, m, n, k, element_bytes):
+        return self.random.choice([[GpuTile(tuple(self.random.choices([16, 32], k=3)), 4)]] * 3 + [[]])
+
+    def uses_descriptor(self, feeds_dot):
+        return self.random.random() < 0.7
+
+    def _gpu_tile(self, extents):
+        """Triton's interpreter is slow for each tile, so each extent is cut into a few at most."""
+        widest = {1: 4096, 2: 64, 3: 16}[len(extents)]
+        sizes = [min(max((1 << (n - 1).bit_length()) >> self.random.randint(0, 2), 1), widest) for n in extents]
+        return GpuTile(tuple(sizes), self.random.choice([1, 4]))
 
 
 @dataclass

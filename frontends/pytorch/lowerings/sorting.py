@@ -15,7 +15,7 @@ from toroid.frontends.pytorch.lowerings.pointwise import common_dtype
 lowers = Registry()
 
 _WORD = 0xFFFFFFFF
-_LONGEST_ON_GPU = 8192
+_LONGEST_ON_GPU = 4096
 """One program sorts a whole row. Beyond this, ATen's sort, which shares a row among many, is the one to use."""
 
 
