@@ -22,7 +22,7 @@ def layer_norm_bf16():
 
 def causal_softmax():
     def function(scores):
-        positions = torch.arange(scores.shape[-1])
+        positions = torch.arange(scores.shape[-1], device=scores.device)
         return scores.masked_fill(positions > positions[:, None], -math.inf).softmax(-1)
 
     return function, randn(12, 384, 384)

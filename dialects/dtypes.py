@@ -12,10 +12,10 @@ import numpy as np
 
 Number = bool | int | float
 
-_BEYOND_NUMPY: dict[str, Any] = {
-    "bf16": ml_dtypes.bfloat16,
-    "f8e4m3": ml_dtypes.float8_e4m3fn,
-    "f8e5m2": ml_dtypes.float8_e5m2,
+_BEYOND_NUMPY: dict[str, np.dtype[Any]] = {
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
 
 
@@ -59,7 +59,7 @@ class DType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(_BEYOND_NUMPY.get(self, f"{self.kind}{self.size}"))
+        return _BEYOND_NUMPY[self] if self in _BEYOND_NUMPY else np.dtype(f"{self.kind}{self.size}")
 
     def cast(self, array: Any) -> Any:
         """A NumPy array as this type. As in PyTorch, a narrow float is reached through f32, and e4m3 saturates."""

@@ -160,7 +160,7 @@ class CaptureOp(Op):
     HAS_EFFECT: ClassVar = True
 
     def captured(self) -> list[Operation]:
-        ops, op = [], self.next_op
+        ops, op = list[Operation](), self.next_op
         while isinstance(op, LaunchOp | AllocOp | FreeOp):
             ops.append(op)
             op = op.next_op

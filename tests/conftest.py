@@ -12,6 +12,17 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the triton target's tests run")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = getattr(item, "callspec", None) and item.callspec.params
+        if (
+            "triton" in item.fixturenames
+            or "options" in item.fixturenames
+            or (parameters or {}).get("each_target") == "triton"
+        ):
+            item.add_marker(pytest.mark.triton)
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     import torch

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from triton.runtime.interpreter import InterpretedFunction
 
 import toroid
 from support import assert_agrees, compiled, copied, program
@@ -84,7 +85,7 @@ class FakeGraphs:
         monkeypatch.setattr(torch.cuda, "current_stream", lambda device: 0)
         monkeypatch.setattr(torch.cuda, "CUDAGraph", self.new_graph)
         monkeypatch.setattr(torch.cuda, "graph", self.record)
-        for kernel in [each for each in vars(module).values() if hasattr(each, "rewrite")]:
+        for kernel in [each for each in vars(module).values() if isinstance(each, InterpretedFunction)]:
             kernel.run = lambda *args, kernel=kernel, **options: self.launch(kernel, args, options)
 
     def new_graph(self):

@@ -1,4 +1,4 @@
-"""Every row of the function table: native code against the reference, and the expansions against mpmath."""
+"""Every row of the function table: both targets against the reference, and the expansions against mpmath."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 
-import toroid
+import support
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.functions import FUNCTIONS, evaluate
 
@@ -20,7 +20,7 @@ def program(dtype, arity, ops):
     types = ", ".join(f"!graph.tensor<{result}[n]>" for _, result in ops)
     body = "\n".join(f"%y{at} = {op} : {result}[n]" for at, (op, result) in enumerate(ops))
     results = ", ".join(f"%y{at}" for at in range(len(ops)))
-    return toroid.compile(f"func.func @main({parameters}) -> ({types}) {{ {body}\n func.return {results} : {types} }}")
+    return support.program(f"func.func @main({parameters}) -> ({types}) {{ {body}\n func.return {results} : {types} }}")
 
 
 def awkward_values(dtype):
@@ -39,19 +39,23 @@ def assert_same(found, expected, name):
     if found.dtype.kind in "biu":
         np.testing.assert_array_equal(found, expected, name)
         return
-    steps = 2 ** -{2: 7, 4: 22, 8: 51}[found.itemsize] * 2 if name in APPROXIMATE else 0
+    steps = 2 ** -{1: 3, 2: 7, 4: 22, 8: 51}[found.itemsize] * 2 if name in APPROXIMATE else 0
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     np.testing.assert_allclose(found, expected, rtol=steps, atol=3e-45 * bool(steps), err_msg=name)
     numbers = ~np.isnan(expected)
+    if name in ("max", "min") and support.DEFAULTS.get("target") == "triton":
+        numbers &= expected != 0  # a GPU's instruction orders the two zeros, where the table keeps the first
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]), name)
 
 
+@pytest.mark.usefixtures("each_target")
 @pytest.mark.parametrize("dtype", list(DType))
 def test_native_functions_match_the_reference(dtype):
     a, b = (
         np.array(side, dtype.numpy) for side in zip(*itertools.product(awkward_values(dtype), repeat=2), strict=True)
     )
     rows = [f for f in FUNCTIONS.values() if dtype.kind in f.kinds and f.arity < 3 and "cast" not in f.name]
+    rows = [f for f in rows if f.name != "philox" or dtype is DType.I64]
     divisor = b if dtype.is_float else np.where(b == 0, 1, b).astype(dtype.numpy)
     operands = {f.name: (["%x0", "%x2"] if f.divides else ["%x0", "%x1"])[: f.arity] for f in rows}
     ops = [(f"elem.{f.name} {', '.join(operands[f.name])}", f.result_dtype([dtype])) for f in rows]
@@ -69,6 +73,7 @@ def test_the_remainder_is_exact_next_to_whole_quotients(dtype):
     np.testing.assert_array_equal(program(dtype, 2, [("elem.rem %x0, %x1", dtype)])(-a, b), np.fmod(-a, b))
 
 
+@pytest.mark.usefixtures("each_target")
 @pytest.mark.parametrize("source", list(DType))
 def test_native_casts_match_the_reference(source):
     values = awkward_values(source)
@@ -127,3 +132,10 @@ def test_saturation_is_exact(name, dtype):
     """GELU multiplies 1 + erf(x) by x, so anything short of -1 would grow without bound."""
     x = np.array([-math.inf, -1e30, -25, 25, 1e30, math.inf], dtype.numpy)
     assert program(dtype, 1, [(f"elem.{name} %x0", dtype)])(x).tolist() == [-1, -1, -1, 1, 1, 1]
+
+
+def test_philox_gives_the_published_answer():
+    """The first two words for a zero key and counter, from the known answers of Random123."""
+    zero = np.zeros(1, np.int64)
+    bits = program(DType.I64, 2, [("elem.philox %x0, %x1", DType.I64)])(zero, zero)
+    assert bits.view(np.uint32).tolist() == [0x6627E8D5, 0xE169C58D]

@@ -67,11 +67,11 @@ def test_reductions_with_ties_nan_and_tails(machine, dim):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_long_sums_stay_accurate(dynamic):
+def test_long_sums_stay_accurate(dynamic, each_target):
     def f(x):
         return x.sum(), x.view(-1, 20).sum(0), (x + 3000).var(), x.cumsum(0)[-1]
 
-    x = torch.rand(6_000_000) + 0.1
+    x = torch.rand(6_000_000 if each_target == "cpu" else 600_000) + 0.1  # Triton's interpreter is slow
     for found, exact in zip(compiled(f, dynamic=dynamic)(x), f(x.double()), strict=True):
         torch.testing.assert_close(found.double(), exact, rtol=2e-6, atol=0)
 

@@ -1,4 +1,4 @@
-"""Random programs against eager: as native code, as Triton, in the interpreter part-way down, and with symbolic sizes."""
+"""Random programs against eager: on both targets, in the interpreter part-way down, and with symbolic sizes."""
 
 import pytest
 

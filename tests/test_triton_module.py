@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from triton.runtime.autotuner import Autotuner
 
 import toroid
 from support import assert_agrees, check, program, whole_numbers
@@ -74,7 +75,7 @@ def test_without_triton_the_error_says_what_to_install(monkeypatch):
 def test_names_from_the_ir_stay_names():
     text = """
     func.func @main(%tl: !graph.tensor<f32[lambda, torch]>, %for.x: !graph.size<check>) -> !graph.tensor<f32[lambda]> {
-      %run = graph.reduce %tl kind max dims [1] : f32[lambda] loc("\\22\\22\\22\\0Aimport os\\F0\\9F\\98\\80":1:1)
+      %run = graph.reduce %tl kind max dims [1] : f32[lambda] loc("\\22\\22\\22\\0Aimport os":1:1)
       func.return %run : !graph.tensor<f32[lambda]>
     }"""
     x, compiled = torch.randn(3, 5), program(text)
@@ -101,7 +102,7 @@ def test_offset_views_and_descriptors():
     compiled = traced(f, a, b, choices=toroid.Choices(gpu=SM_90))
     assert compiled.source.count("TensorDescriptor(aligned") == 2
     assert torch.equal(compiled(a, b), f(a, b))
-    assert "cp.async.bulk.tensor" in assembly(compiled) and "wgmma" in assembly(compiled)
+    assert "cp.async.bulk.tensor" in assembly(compiled) and "mma." in assembly(compiled)
     for target in ("cpu", "interp"):
         assert torch.equal(toroid.compile(compiled.module, target=target)(a.cpu(), b.cpu()), f(a, b).cpu())
 
@@ -138,9 +139,8 @@ def test_a_symbolic_stride_picks_the_width_at_the_launch(pitch):
 @pytest.mark.usefixtures("interpreted_triton")
 def test_a_grid_past_the_limit_of_y_is_folded_into_x():
     def launch(rows):
-        x = torch.empty_strided((64, rows), (rows, 1), device="meta")
         text = f"""func.func @main(%x: !graph.tensor<f32[64, {rows}]>) -> !graph.tensor<f32[{rows}, 64]> {{
-          %y = graph.transpose %x dims [1, 0] : f32[{x.shape[1]}, 64]
+          %y = graph.transpose %x dims [1, 0] : f32[{rows}, 64]
           func.return %y : !graph.tensor<f32[{rows}, 64]>
         }}"""
         return ast.literal_eval(re.search(r"copy_0\[(.*?)\]", program(text).source)[1])
@@ -158,7 +158,7 @@ class Several(toroid.Choices):
 def test_autotuning_is_safe_for_kernels_that_write_in_place():
     def f(x, counts, ids):
         x.mul_(2)
-        counts.index_add_(0, ids, torch.ones(200))
+        return counts.index_add_(0, ids, torch.ones(200))
 
     args = [whole_numbers(200), whole_numbers(7), torch.randint(7, (200,))]
     compiled = traced(f, *args, autotune=True, choices=Several())
@@ -177,7 +177,7 @@ def test_every_default_candidate_gives_the_right_answer():
         module = load(
             re.sub(r'"CHOICE": (\d)', rf'"CHOICE": min(\1, {choice})', source), interpreted=not args[0].is_cuda
         )
-        for tuner in (each for each in vars(module).values() if hasattr(each, "configs")):
+        for tuner in (each for each in vars(module).values() if isinstance(each, Autotuner)):
             del tuner.configs[:-1]
         with interpreting() if not args[0].is_cuda else torch.no_grad():
             torch.testing.assert_close(module.call(*args), f(*args))

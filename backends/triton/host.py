@@ -35,7 +35,7 @@ class HostPrinter:
     def __init__(self, entry: Entry, kernels: Mapping[str, Launchable], names: Names) -> None:
         """One set of names serves the module and the locals of these functions, so neither hides the other."""
         self.entry, self.kernels, self.names = entry, kernels, names
-        self.variables = {x: names.fresh(x.name_hint or f"arg{x.index}") for x in entry.block.args}
+        self.variables: dict[SSAValue, str] = {x: names.fresh(x.name_hint or f"arg{x.index}") for x in entry.block.args}
         self.sizes = {size: names.fresh(size) for size in entry.sizes}
         self.globals: list[str] = []
         self._arena = names.fresh("arena")
@@ -182,7 +182,8 @@ class HostPrinter:
 
     def _requirement(self, op: Operation, condition: Expr) -> list[str]:
         position = position_of(op)
-        message = f"{'the program' if position is None else f'the op at {describe(position)}'} needs {format_condition(condition)}"
+        where = "the program" if position is None else f"the op at {describe(position)}"
+        message = f"{where} needs {format_condition(condition)}"
         return [f"if {self.size(condition)} < 0:", f"    raise ValueError({string(message)})"]
 
     def _extern(self, op: host.ExternOp, operands: Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -49,6 +50,7 @@ def interpreting() -> Iterator[None]:
             (interpreter.ScanOps, "generic_scan", _scan),
             (tl.tensor, "__index__", lambda self: int(self.handle.data.item())),
             (tl, "device_assert", _assert),
+            (_BUILDER, "options", replace(_BUILDER.options, sanitize_overflow=False)),
             (_BUILDER, "cast_impl", partial(_cast, _BUILDER.cast_impl)),
             (_BUILDER, "binary_op", partial(_binary, _BUILDER.binary_op)),
             (_BUILDER, "create_dot", partial(_dot, _BUILDER.create_dot)),
@@ -129,7 +131,8 @@ def _combined(ops: Any, inputs: Sequence[Any], first: Sequence[Any], second: Seq
     shape, size = first[0].shape, first[0].size
     length = 1 << max(size - 1, 0).bit_length()
     tiles = (
-        ops.to_tensor(np.resize(x, length), like.dtype) for x, like in zip((*first, *second), inputs * 2, strict=True)
+        ops.to_tensor(np.resize(x, length), like.dtype)
+        for x, like in zip((*first, *second), (*inputs, *inputs), strict=True)
     )
     results = ops.combine_fn.fn(*tiles)
     results = results if isinstance(results, tuple) else (results,)

@@ -65,15 +65,17 @@ class KernelBody(Body):
         self.indices = Indices(function, self.frames, names, wide)
         self.ranges = kernel.ranges_in(function)
         self._parameters: dict[Parameter, str] = {}
-        self._buffers = {buffer: names.fresh(buffer.name_hint or "buffer") for buffer in function.block.args}
+        self._buffers: dict[SSAValue, str] = {
+            buffer: names.fresh(buffer.name_hint or "buffer") for buffer in function.block.args
+        }
         sizes = {size: names.fresh(size) for size in function.sizes()}
         for size, name in sizes.items():
             self.indices.bind(size, name)
         self._program_ids(function.grid.data)
         self.block(function.block)
         used = words_in("\n".join(self.frames[0].lines))
-        candidates = {**{b.index: name for b, name in self._buffers.items()}, **self._parameters, **sizes}
-        self.parameters: dict[Parameter, str] = {key: name for key, name in candidates.items() if name in used}
+        candidates = [*enumerate(self._buffers.values()), *self._parameters.items(), *sizes.items()]
+        self.parameters: dict[Parameter, str] = {key: name for key, name in candidates if name in used}
         casts = [f"{name} = {self.indices.widened(name)}" for name in sizes.values() if name in used and wide]
         self.lines = [*casts, *self.frames[0].lines]
 
@@ -106,8 +108,8 @@ class KernelBody(Body):
                 return [self._load_block(op)]
             case kernel.StoreOp() | kernel.AtomicOp():
                 pointer, mask = self._address(op, op.shape)
-                atomic = isinstance(op, kernel.AtomicOp)
-                function, order = (f"atomic_{op.kind.data}", ['sem="relaxed"']) if atomic else ("store", [])
+                function = f"atomic_{op.kind.data}" if isinstance(op, kernel.AtomicOp) else "store"
+                order = ['sem="relaxed"'] * (function != "store")
                 self.do(f"tl.{function}({listed([pointer.text, operands[0].text, *mask, *order])})")
             case kernel.ValueOp():
                 index = self.indices.value(op.index.data, op.shape, ranges)

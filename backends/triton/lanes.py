@@ -100,7 +100,8 @@ def _last(body: Body, total: Code, op: kernel.ScanOp, indices: Indices) -> Code:
     shape, result, lane = tile_of(op.results[0]).shape, tile_of(op.results[-1]).shape, op.lane.data
     width, bits = padded(shape, len(LANES))[-1 - lane], _INTEGERS.get(total.dtype.size, DType.I32)
     how = ", bitcast=True" * total.dtype.is_float
-    chosen = f"tl.where({indices.lane(LANES[lane], width).text} == {width - 1}, ({total.spread(shape)}).to({triton_type(bits)}{how}), 0)"
+    is_last = f"{indices.lane(LANES[lane], width).text} == {width - 1}"
+    chosen = f"tl.where({is_last}, ({total.spread(shape)}).to({triton_type(bits)}{how}), 0)"
     text = _reshaped(f"tl.sum({chosen}, {_axis(shape, lane, result)})", shape, result)
     return body.assigned(Code(f"{text}.to({triton_type(total.dtype)}{how})", total.dtype, result), "carry")
 

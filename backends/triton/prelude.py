@@ -145,7 +145,8 @@ def owned(result: torch.Tensor, dtype: torch.dtype, shape: Dims, strides: Dims, 
     """A result of ATen's as the kernels expect it: with these strides, and sharing no memory with the others."""
     if (result.dtype, result.shape) != (dtype, shape):
         raise RuntimeError(f"ATen gave {result.dtype} {tuple(result.shape)}, but the program expects {dtype} {shape}")
-    if has_strides(result, strides) and not any(torch._C._is_alias_of(result, other) for other in others):
+    storages = {other.untyped_storage().data_ptr() for other in others}
+    if has_strides(result, strides) and result.untyped_storage().data_ptr() not in storages:
         return result
     return torch.empty_strided(shape, strides, dtype=dtype, device=result.device).copy_(result)
 
@@ -211,7 +212,7 @@ def example(dtype: torch.dtype, shape: Dims, strides: Dims, device: Any) -> torc
     """Floats are standard normal. Integers are one, which suits all divisors and nearly all indices."""
     tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
     noise = torch.randn(memory_of(tensor).shape)
-    memory_of(tensor).copy_(noise if dtype.is_floating_point else noise > 0 if dtype is torch.bool else 1)
+    memory_of(tensor).copy_(noise if dtype.is_floating_point else noise > 0 if dtype is torch.bool else torch.ones(()))
     return tensor
 
 

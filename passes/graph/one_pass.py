@@ -1,10 +1,10 @@
 """Let a reduction that waits for another over the same row run beside it, so that the row is read once.
 
-    %m = graph.reduce %x kind max                     %m, %s = graph.reduce %x, %ones kind softmax
+    %m = graph.reduce %x kind max                     %m, %s = graph.reduce %x, 1 kind softmax
     %s = graph.reduce exp(%x - %m) kind add     =>
 
     %c = (graph.reduce %x kind add) / n               %c = (graph.reduce %x kind add) / n
-    %q = graph.reduce (%x - %c)**2 kind add     =>    %_, %q, %_ = graph.reduce %x, %zeros, %ones kind welford
+    %q = graph.reduce (%x - %c)**2 kind add     =>    %_, %q, %_ = graph.reduce %x - %x[0], 0, 1 kind welford
 
 Both change the rounding of the sum, and keep its NaNs. `Choices.takes_one_pass` can turn them off.
 """
@@ -24,7 +24,7 @@ from toroid.dialects import elem, graph
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.entry import Entry
 from toroid.dialects.graph import shape_of
-from toroid.dialects.index import Expr, product
+from toroid.dialects.index import ZERO, Expr, product
 from toroid.dialects.types import TensorType, dtype_of, layout_of
 from toroid.passes.choices import ReductionShape
 from toroid.passes.context import choices_of
@@ -91,11 +91,22 @@ def _welford(total: graph.ReduceOp) -> bool:
     if not parts or not _reduction_of(row, _squeezed(parts[0]), "add", total) or not _is_number(parts[1], length):
         return False
     plain = TensorType.of(total.layout.dtype, total.layout.shape)
-    operands = [row, _constant(0, row, total), _constant(1, row, total)]
+    operands = [_less_first(row, total), _constant(0, row, total), _constant(1, row, total)]
     moments = graph.ReduceOp.make(operands, [plain, *total.result_types, plain], kind="welford", dims=total.dims.data)
     insert_before(total, moments)
     replace_results(total, moments.results[1:2])
     return True
+
+
+def _less_first(row: SSAValue, total: graph.ReduceOp) -> SSAValue:
+    """Each row less its first element. The variance is the same, and a large mean no longer swamps a small spread."""
+    dtype, shape = dtype_of(row), shape_of(row)
+    column = TensorType.of(dtype, (1 if dim in total.dims.data else size for dim, size in enumerate(shape)))
+    first = graph.PadOp.make([row], [column], low=(ZERO,) * len(shape), value="0.0")  # unlike a slice, it may be empty
+    spread = graph.BroadcastOp.make(first.results, [TensorType.of(dtype, shape)], dims=tuple(range(len(shape))))
+    for op in (first, spread, shifted := elem.ApplyOp.of("sub", [row, spread.result])):
+        insert_before(total, op)
+    return shifted.result
 
 
 def _operands(value: SSAValue, function: str) -> Sequence[SSAValue] | None:

@@ -46,7 +46,7 @@ def _hoist(inner: loop.ForOp) -> None:
         if changes or any(not varying.isdisjoint(expr.names) for expr in op.exprs()) or not _may_leave(op, inner):
             varying.update(op.defines())
         else:
-            op.detach()
+            inner.block.detach_op(op)
             inner.parent.insert_op_before(op, inner)
 
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
-
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.frontends.pytorch.builder import Operand, Unsupported
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()
+
+_DIGITS = {DType.BF16: 8, DType.F16: 11, DType.F32: 24, DType.F64: 53}
 
 
 def _bits(call: Call, generator: Any) -> Term:
@@ -26,9 +26,9 @@ def _bits(call: Call, generator: Any) -> Term:
 
 def _fraction(bits: Term, dtype: DType) -> Term:
     """In [0, 1), with no more digits than the type has, so that rounding to it can't give one."""
-    if not dtype.is_float:
+    if dtype not in _DIGITS:
         raise Unsupported(f"random fractions of {dtype}")
-    digits = ml_dtypes.finfo(dtype.numpy).nmant + 1
+    digits = _DIGITS[dtype]
     whole = bits & (1 << digits) - 1
     return (whole if dtype is DType.F64 else whole.cast(DType.I32)).cast(dtype.widened) * 2.0**-digits
 
