@@ -58,10 +58,12 @@ def load_widths(function, binary, source, gpu):
     lines = source.splitlines()
     start = next(at for at, line in enumerate(lines) if line.startswith(f"def {binary.name}("))
     numbers = (at + 1 for at in range(start, len(lines)) if "tl.load(" in lines[at])
-    instructions, number = {}, None
+    instructions, number, settled = {}, None, None
     for line in binary.assembly.splitlines():
-        if found := re.match(r"\s*\.loc\s+1 (\d+)", line):
-            number = int(found[1])
+        if "inline asm" in line:  # within it, only the first line number is true
+            settled = False if "begin" in line else None
+        elif (found := re.match(r"\s*\.loc\s+1 (\d+)", line)) and not settled:
+            number, settled = int(found[1]), settled is False or None
         elif re.search(r"ld\.global|cp\.async\.c[ag]", line):
             instructions.setdefault(number, []).append(line)
     loads = zip((op for op in function.walk() if isinstance(op, kernel.LoadOp)), numbers, strict=False)

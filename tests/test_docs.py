@@ -13,7 +13,9 @@ from toroid.tools import opt
 
 ROOT = Path(__file__).parent.parent
 DOCS = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
-TRANSCRIPTS = re.findall(r"```sh\ntoroid-opt (.*)\n```\n```mlir\n((?s:.*?))```", DOCS["architecture"])
+TRANSCRIPTS = re.findall(
+    r"```sh\ntoroid-opt (.*)\n```\n```(?:mlir|python)\n((?s:.*?))```", DOCS["architecture"] + DOCS["gpu"]
+)
 SCRIPTS = re.findall(r"```python\n(.*?)```", DOCS["usage"] + DOCS["tools"], re.DOTALL)
 
 
