@@ -34,6 +34,8 @@ class InlineCandidate:
     """How many times each element would be computed."""
     sites: int
     """How many copies of its formula there would be."""
+    reads: int
+    """How many tensors of about its own size it is computed from."""
     feeds_contraction: bool
     on_gpu: bool
 
@@ -66,6 +68,8 @@ class Choices(CpuChoices, GpuChoices):
         repeated = candidate.cost * (candidate.evaluations - 1)
         if not candidate.on_gpu:
             return repeated <= 8
+        if (candidate.reads - 1) * (candidate.sites - 1) > 2:  # more traffic than storing it and loading it back
+            return False
         # A GPU has arithmetic to spare while it waits for memory, and a launch costs microseconds.
         return repeated <= 64 or (candidate.sites <= 2 and candidate.cost <= 40 and not candidate.feeds_contraction)
 

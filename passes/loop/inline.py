@@ -109,7 +109,9 @@ def _plan(
         inlines = nest in formulas and demand.depth < _MAX_DEPTH and len(demand.sites) <= _MAX_SITES
         if inlines and not _is_view(nest):
             evaluations = sum(demand.sites.values()) / size
-            candidate = InlineCandidate(costs[nest], evaluations, len(demand.sites), demand.contracted, on_gpu)
+            sources = {load.source for load in loads[nest]}
+            reads = sum(2 * _stored_size(source, formulas, entry) >= size for source in sources)
+            candidate = InlineCandidate(costs[nest], evaluations, len(demand.sites), reads, demand.contracted, on_gpu)
             inlines = not must_store and choices.should_inline(candidate)
         if inlines:
             inlined[nest.results[0]] = formulas[nest]
@@ -121,6 +123,13 @@ def _plan(
         for load in loads[nest]:
             _add_demand(demands[load.source], demand, load, formulas.get(nest), _elements_read(load, entry) / size)
     return inlined, stored
+
+
+def _stored_size(tensor: SSAValue, formulas: dict[loop.NestOp, loop.StoreOp], entry: Entry) -> int:
+    """The elements behind a tensor: fewer than its own if it is a broadcast, and none if it is a constant."""
+    if isinstance(nest := tensor.owner, loop.NestOp) and nest in formulas and _is_view(nest):
+        return max((entry.estimate(layout_of(source).count) for source in nest.inputs()), default=0)
+    return entry.estimate(layout_of(tensor).count)
 
 
 def _add_demand(
