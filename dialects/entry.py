@@ -1,9 +1,10 @@
 """The entry of a module, `func.func @main`, and what its signature says.
 
 A size symbol is bound by an argument in which it stands alone: as a dimension, as a stride, or as the
-whole of a `!graph.size`. Three attributes add to the signature:
+whole of a `!graph.size`. Four attributes add to the signature:
 
 - `{toroid.overwrites = 0}` on a result: the value is written to argument 0 instead of being returned.
+- `{toroid.donated}` on an argument: the caller won't read it again, so its memory may be put to other use.
 - `toroid.hints = {n = 128}` on the function: typical sizes. They steer heuristics and never change a result.
 - `toroid.device = "cuda:0"` on the function: its own device. Without it, that is wherever the arguments are.
 """
@@ -13,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
@@ -23,6 +24,7 @@ from toroid.dialects.op import types_of
 from toroid.dialects.types import DEVICE_NAME, BufferType, SizeType, TensorType
 
 OVERWRITES = "toroid.overwrites"
+DONATED = "toroid.donated"
 HINTS = "toroid.hints"
 DEVICE = "toroid.device"
 DEFAULT_HINT = 512
@@ -99,6 +101,16 @@ class Entry:
         """The position of the argument that each such result overwrites."""
         marks = enumerate(self.func.res_attrs or ())
         return {at: _integer(mark.data[OVERWRITES], -1) for at, mark in marks if OVERWRITES in mark.data}
+
+    @property
+    def donated(self) -> list[SSAValue]:
+        marks = zip(self.block.args, self.func.arg_attrs or (), strict=False)
+        return [argument for argument, mark in marks if DONATED in mark.data]
+
+    def donate(self, arguments: Sequence[int]) -> None:
+        if arguments:
+            marks = [{DONATED: UnitAttr()} if at in arguments else {} for at in range(len(self.block.args))]
+            self.func.arg_attrs = ArrayAttr(map(DictionaryAttr, marks))
 
     def estimate(self, size: Expr) -> int:
         """A typical value of a size, at least one."""

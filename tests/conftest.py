@@ -14,12 +14,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        parameters = getattr(item, "callspec", None) and item.callspec.params
-        if (
-            "triton" in item.fixturenames
-            or "options" in item.fixturenames
-            or (parameters or {}).get("each_target") == "triton"
-        ):
+        chosen = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if {"triton", "options"} & {*item.fixturenames} or any(isinstance(x, str) and x == "triton" for x in chosen):
             item.add_marker(pytest.mark.triton)
 
 
@@ -70,6 +66,16 @@ def triton(request, interpreted_triton):
 
     with torch.device("cuda") if request.config.getoption("device") == "cuda" else contextlib.nullcontext():
         yield
+
+
+@pytest.fixture(params=["avx2", "avx512", "neon", "triton"])
+def each_machine(request):
+    """Choices for each CPU's tile shapes, though the code still runs here, and then for Triton."""
+    import support
+
+    if request.param == "triton":
+        request.getfixturevalue("triton")
+    return support.tiled_for("avx512" if request.param == "triton" else request.param)
 
 
 @pytest.fixture(params=["cpu", "triton"])

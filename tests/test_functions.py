@@ -55,7 +55,7 @@ def test_native_functions_match_the_reference(dtype):
         np.array(side, dtype.numpy) for side in zip(*itertools.product(awkward_values(dtype), repeat=2), strict=True)
     )
     rows = [f for f in FUNCTIONS.values() if dtype.kind in f.kinds and f.arity < 3 and "cast" not in f.name]
-    rows = [f for f in rows if f.name != "philox" or dtype is DType.I64]
+    rows = [f for f in rows if f.reference is not None and (f.name != "philox" or dtype is DType.I64)]
     divisor = b if dtype.is_float else np.where(b == 0, 1, b).astype(dtype.numpy)
     operands = {f.name: (["%x0", "%x2"] if f.divides else ["%x0", "%x1"])[: f.arity] for f in rows}
     ops = [(f"elem.{f.name} {', '.join(operands[f.name])}", f.result_dtype([dtype])) for f in rows]

@@ -6,14 +6,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import MACHINES, check, compiled, tiled_for, whole_numbers
+from support import assert_gradients_agree, check, compiled, whole_numbers
 
 NAN, INF = math.nan, math.inf
 
-pytestmark = pytest.mark.usefixtures("each_target")
+on_each_target = pytest.mark.usefixtures("each_target")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
+@on_each_target
 def test_activations(dtype):
     def f(x):
         return F.gelu(x), F.silu(x), x.sigmoid(), x.tanh(), x.abs().rsqrt(), x.sin() * x.cos(), x**3, x / 2.7
@@ -22,6 +23,7 @@ def test_activations(dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+@on_each_target
 def test_integer_arithmetic_wraps_and_floors(dtype):
     def f(a, b):
         truncated = torch.div(a, b, rounding_mode="trunc")
@@ -30,6 +32,7 @@ def test_integer_arithmetic_wraps_and_floors(dtype):
     check(f, torch.arange(-40, 41).to(dtype).view(-1, 1), torch.tensor([-7, -1, 1, 3, 50]).to(dtype), exact=True)
 
 
+@on_each_target
 def test_comparisons_promote_as_eager_does():
     def f(small, half):
         return (small > 100.5, small == 300, half > 0.1, half == small, small * 0.5, half * torch.tensor(0.3).double())
@@ -37,6 +40,7 @@ def test_comparisons_promote_as_eager_does():
     check(f, torch.arange(256).to(torch.uint8), torch.linspace(0, 0.2, 256).bfloat16(), exact=True)
 
 
+@on_each_target
 def test_nan_infinity_and_signed_zero_survive():
     def f(a, b):
         algebra = a * 0, a - a, 1 / (a + 0.0), 1 / (a * 1), a.exp().log().isinf()
@@ -46,6 +50,7 @@ def test_nan_infinity_and_signed_zero_survive():
     check(f, values.repeat_interleave(7), values.repeat(7), exact=True)
 
 
+@on_each_target
 def test_a_value_is_rounded_once_for_all_its_users():
     def f(x, scores):
         y = x / 2.7
@@ -54,16 +59,15 @@ def test_a_value_is_rounded_once_for_all_its_users():
     check(f, torch.randn(9, 150).bfloat16(), torch.randn(3, 45), exact=True)
 
 
-@pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("dim", [0, 1])
-def test_reductions_with_ties_nan_and_tails(machine, dim):
+def test_reductions_with_ties_nan_and_tails(each_machine, dim):
     def f(x, small):
         return (x.argmax(dim), *x.min(dim), x.amax(dim), small.amin(dim), (-small).argmax(dim), (x > 2).all(dim))
 
     x = (torch.arange(37 * 83) % 5).float().view(37, 83)
     x[1, 20] = x[1, 35] = x[36, 82] = NAN
     x[3], x[:, 4] = -INF, INF
-    check(f, x, torch.randint(3, 120, (37, 83), dtype=torch.int8), exact=True, choices=tiled_for(machine))
+    check(f, x, torch.randint(3, 120, (37, 83), dtype=torch.int8), exact=True, choices=each_machine)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -76,6 +80,7 @@ def test_long_sums_stay_accurate(dynamic, each_target):
         torch.testing.assert_close(found.double(), exact, rtol=2e-6, atol=0)
 
 
+@on_each_target
 def test_normalisations_and_losses():
     def f(x, w, b, labels):
         rows = x.flatten(1)
@@ -90,6 +95,7 @@ def test_normalisations_and_losses():
     check(f, torch.randn(3, 4, 50), torch.randn(4), torch.randn(4), torch.tensor([199, -(10**9), 0]))
 
 
+@on_each_target
 def test_scans():
     def f(x, n):
         return x.cumsum(0), x.cumsum(1), x.sign().cumprod(1), n.cumsum(1), (n > 0).cumsum(0)
@@ -98,6 +104,7 @@ def test_scans():
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@on_each_target
 def test_pooling(layout):
     def f(x):
         largest = F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)
@@ -109,6 +116,7 @@ def test_pooling(layout):
     check(f, x.contiguous(memory_format=layout))
 
 
+@on_each_target
 def test_gathers():
     def f(x, i):
         return (x[i], x[:, i], x[i, :, i], x[:, i, i - 1], F.embedding(i.abs(), x[0]), x.gather(2, i.abs()[None]))
@@ -116,6 +124,7 @@ def test_gathers():
     check(f, torch.randn(6, 7, 20), torch.tensor([[-1, 5, 0], [2, -5, 2]]), exact=True)
 
 
+@on_each_target
 def test_views_padding_and_concatenation():
     def f(x):
         y = x.clone()
@@ -134,8 +143,7 @@ def test_views_padding_and_concatenation():
     check(f, torch.randn(5, 21), exact=True)
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-def test_lanes_that_are_shuffled_into_place(machine):
+def test_lanes_that_are_shuffled_into_place(each_machine):
     def f(x, gapped):
         gapped.mul_(2)
         pairs = torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2) + x
@@ -150,9 +158,10 @@ def test_lanes_that_are_shuffled_into_place(machine):
             *margins,
         )
 
-    check(f, torch.randn(2, 5, 86), torch.randn(7, 150)[:, ::3], exact=True, choices=tiled_for(machine))
+    check(f, torch.randn(2, 5, 86), torch.randn(7, 150)[:, ::3], exact=True, choices=each_machine)
 
 
+@on_each_target
 def test_empty_and_scalar_tensors():
     def f(nothing, scalar):
         sums = nothing.sum(1), nothing.prod(1), nothing.mT @ nothing, F.pad(nothing, (0, 0, 1, 1))
@@ -161,23 +170,24 @@ def test_empty_and_scalar_tensors():
     check(f, torch.empty(2, 0, 5), torch.tensor(1.5), exact=True)
 
 
-@pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(1, 70, 33), (3, 5, 2), (7, 1, 9), (13, 37, 75), (530, 17, 50), (20, 1100, 300)]
 )
-def test_matmul_in_every_transposition(machine, m, k, n):
+def test_matmul_in_every_transposition(each_machine, m, k, n):
     def f(a, b, at, bt, bias):
         return a @ b, at.T @ b, F.linear(a, bt, bias).relu(), at.T @ bt.T
 
     shapes = (m, k), (k, n), (k, m), (n, k), (n,)
-    check(f, *(whole_numbers(*shape) for shape in shapes), exact=True, choices=tiled_for(machine))
+    check(f, *(whole_numbers(*shape) for shape in shapes), exact=True, choices=each_machine)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.int8, torch.int64])
+@on_each_target
 def test_batched_matmul_keeps_its_dtype(dtype):
     check(torch.bmm, whole_numbers(3, 9, 21, dtype=dtype), whole_numbers(3, 21, 70, dtype=dtype), exact=True)
 
 
+@on_each_target
 def test_attention():
     def f(q, k, v, keep):
         attend = F.scaled_dot_product_attention
@@ -189,6 +199,7 @@ def test_attention():
     check(f, *(torch.randn(2, 4, 37, 24) for _ in range(3)), keep)
 
 
+@on_each_target
 def test_in_place_optimiser_step():
     def f(p, g, m, v):
         m.lerp_(g, 0.1)
@@ -198,11 +209,13 @@ def test_in_place_optimiser_step():
     check(f, *(torch.rand(30, 33) + 0.1 for _ in range(4)))
 
 
+@on_each_target
 def test_integer_linspace_rounds_as_eager_does():
     check(lambda x: x + torch.linspace(-2, 3, 50, dtype=torch.int64), torch.arange(50), exact=True, fallback="allow")
 
 
 @pytest.mark.parametrize(("dtype", "length"), [(torch.float32, 11), (torch.float64, 5), (torch.int8, 40)])
+@on_each_target
 def test_sorts_are_stable_with_nan_last(dtype, length):
     def f(x):
         return *x.sort(stable=True), x.sort(dim=0, stable=True, descending=True).indices
@@ -213,6 +226,7 @@ def test_sorts_are_stable_with_nan_last(dtype, length):
     check(f, x, exact=True)
 
 
+@on_each_target
 def test_a_sort_longer_than_a_tile():
     check(
         lambda x: (*x.sort(stable=True), *(x + torch.arange(2500) / 4096).topk(3)), whole_numbers(2, 2500), exact=True
@@ -220,6 +234,7 @@ def test_a_sort_longer_than_a_tile():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@on_each_target
 def test_searches(dynamic):
     def f(x, edges, rows, order):
         buckets = torch.bucketize(x, edges), torch.bucketize(x, edges, right=True, out_int32=True)
@@ -231,6 +246,7 @@ def test_searches(dynamic):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.int8])
+@on_each_target
 def test_scatters_count_every_duplicate(dtype):
     def f(base, index, source):
         kinds = [("sum", True), ("prod", False), ("amax", False), ("amin", True), ("mean", False)]
@@ -243,6 +259,7 @@ def test_scatters_count_every_duplicate(dtype):
     check(f, whole_numbers(6, 20, dtype=dtype), torch.randint(5, (40, 18)), source)
 
 
+@on_each_target
 def test_scatters_write_in_place_only_when_the_old_values_are_dead():
     def f(cache, rows, fresh):
         before = cache.index_copy(0, rows, -fresh)
@@ -253,6 +270,7 @@ def test_scatters_write_in_place_only_when_the_old_values_are_dead():
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@on_each_target
 def test_every_float8_converts_as_in_eager(dtype):
     def f(narrow, wide):
         return narrow.float(), wide.to(dtype).float(), torch.cat([narrow, narrow]).half()
@@ -268,6 +286,7 @@ def test_every_float8_converts_as_in_eager(dtype):
     )
 
 
+@on_each_target
 def test_random_numbers_follow_the_seed_and_not_the_fusion():
     def f(x):
         row = torch.rand_like(x[0])
@@ -283,3 +302,55 @@ def test_random_numbers_follow_the_seed_and_not_the_fusion():
     assert whole.unique().tolist() == list(range(3, 10))
     moments = [normal.mean(), normal.var(), whole.mean(), dropped.mean(), (dropped == 0).float().mean()]
     torch.testing.assert_close(torch.stack(moments), torch.tensor([0, 1, 6, 1, 0.25]), rtol=0, atol=0.04)
+
+
+@on_each_target
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 4, 9, 31), (6, 2, 3, 2), {"stride": 2, "padding": (1, 2), "groups": 2}),
+        ((1, 3, 20), (3, 1, 4), {"dilation": 2, "groups": 3}),
+        ((2, 2, 4, 5, 3), (5, 2, 1, 2, 3), {"padding": 1}),
+    ],
+)
+def test_convolutions_and_their_gradients(shape, filters, options, transposed):
+    convolve = getattr(F, f"conv{'_transpose' * transposed}{len(shape) - 2}d")
+    groups = options.get("groups", 1)
+    weights = (shape[1], filters[0] // groups, *filters[2:]) if transposed else filters
+    args = [whole_numbers(*each).requires_grad_() for each in (shape, weights, filters[:1])]
+
+    def f(x, w, b):
+        return convolve(x, w, b, **options)
+
+    assert_gradients_agree(f, args, fallback="allow" if args[0].is_cuda else "error")
+
+
+@on_each_target
+def test_pooling_gradients():
+    def f(x):
+        fixed = F.avg_pool2d(x, (4, 3), (3, 2), 1, ceil_mode=True, count_include_pad=False), F.max_pool2d(x, 3, 2, 1)
+        return *fixed, F.adaptive_avg_pool2d(x, (4, 3)), F.adaptive_max_pool2d(x, (5, 2)), F.adaptive_avg_pool3d(x, 2)
+
+    assert_gradients_agree(f, [torch.randn(2, 3, 9, 8, requires_grad=True)])
+
+
+@on_each_target
+def test_order_statistics_and_running_extremes():
+    def f(x, ties):
+        running = *ties.cummax(1), *ties.cummin(0), x.logcumsumexp(1)
+        return *running, *x.kthvalue(3, 1), *ties.median(1), ties.nanmedian(), x.histc(5, -1, 1), torch.pdist(x, 1.5)
+
+    ties = whole_numbers(4, 15)
+    ties[1, 4] = ties[1, 9] = NAN
+    check(f, torch.randn(4, 15), ties)
+
+
+@on_each_target
+def test_diagonals_masks_and_bags():
+    def f(x, mask, ids):
+        diagonals = x.diagonal(-1, 2, 0) + 1, x.diagonal_scatter(x[:, 0, :2], 3, 1, 2)
+        bags = [F.embedding_bag(ids, x[0], ids.new_tensor([0, 2, 2]), mode=mode) for mode in ("mean", "max")]
+        return *diagonals, *bags, x.masked_scatter(mask, x.flip(0)), mask.nonzero_static(size=17), x.round(decimals=1)
+
+    check(f, torch.randn(3, 4, 5), torch.rand(4, 5) > 0.5, torch.tensor([3, 0, 1, 1, 2]))

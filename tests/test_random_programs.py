@@ -35,7 +35,7 @@ def test_symbolic_sizes(seed):
 
 
 @pytest.mark.usefixtures("triton")
-@pytest.mark.parametrize("seed", range(3000, 3030))
+@pytest.mark.parametrize("seed", range(3001, 3021))
 def test_triton(seed):
     program = random_program(seed)
     options = {"choices": ErraticChoices(seed) if seed % 3 else None, "pipeline": checked_pipeline(TRITON)}

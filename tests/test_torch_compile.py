@@ -10,7 +10,7 @@ import transformers
 from torch._dynamo.exc import BackendCompilerFailed
 
 import toroid
-from support import assert_agrees, check, compiled, copied
+from support import assert_agrees, assert_gradients_agree, check, compiled, copied
 
 
 @pytest.mark.usefixtures("each_target")
@@ -88,18 +88,82 @@ def test_gradients(dynamic):
     torch.testing.assert_close(found, torch.autograd.grad(f(*args), args))
 
 
-def test_attention_gradients_use_our_log_sum_exp():
-    args = [torch.randn(2, 3, 17, 8, requires_grad=True) for _ in range(3)]
+def test_attention_gradients():
+    def f(q, k, v, keep):
+        attend = F.scaled_dot_product_attention
+        return attend(q, k, v, is_causal=True), attend(q, k[:, :2], v[:, :2], keep, scale=0.3, enable_gqa=True)
 
-    def f(q, k, v):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=True).square().sum()
+    keep = torch.rand(17, 17) > 0.4
+    keep[5] = False
+    assert_gradients_agree(f, [*(torch.randn(2, 4, 17, 8, requires_grad=True) for _ in range(3)), keep])
 
-    found = torch.autograd.grad(compiled(f, fallback="allow")(*args), args)
-    torch.testing.assert_close(found, torch.autograd.grad(f(*args), args), rtol=1e-4, atol=1e-5)
+
+def test_the_backward_pass_recomputes_what_is_cheap_and_writes_over_what_was_saved():
+    def f(x, w):
+        return (x @ w).sin().cos()
+
+    args, saved = [torch.randn(8, 8, requires_grad=at == 0) for at in range(2)], []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        compiled(f)(*args)
+    assert len(saved) == 2
+    assert_gradients_agree(f, args)
+
+
+def test_a_graph_that_is_kept_gives_its_gradients_twice():
+    x = torch.randn(8, 8, requires_grad=True)
+    total = compiled(lambda x: (x @ x).sin().sum())(x)
+    gradients = [torch.autograd.grad(total, x, retain_graph=True) for _ in range(2)]
+    torch.testing.assert_close(gradients, [torch.autograd.grad((x @ x).sin().sum(), x)] * 2)
 
 
 @pytest.mark.usefixtures("each_target")
-def test_one_compilation_serves_other_sizes():
+def test_dropout_has_one_mask_for_both_passes():
+    x = torch.ones(50, 20, requires_grad=True)
+    y = compiled(lambda x: F.dropout(x * 1, 0.5))(x)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y) and set(y.unique().tolist()) == {0, 2}
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimiser_step(foreach):
+    weights = [torch.randn(shape) for shape in ((5, 7), (7,))]
+    ours, theirs = ([torch.nn.Parameter(x.clone()) for x in weights] for _ in range(2))
+    optimisers = [torch.optim.AdamW(each, 0.1, foreach=foreach) for each in (ours, theirs)]
+    torch._dynamo.reset()
+    steps = torch.compile(optimisers[0].step, backend="toroid", options={"fallback": "error"}), optimisers[1].step
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = b.grad = torch.randn_like(a)
+        for step in steps:
+            step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_python_floats_are_never_stale():
+    candidate, x = compiled(lambda x, scale: x * scale + scale**2, dynamic=True), torch.randn(5)
+    for scale in (0.5, 3.25, -1.0):
+        torch.testing.assert_close(candidate(x, scale), x * scale + scale**2)
+
+
+def test_autocast():
+    def f(x, w):
+        with torch.autocast("cpu", torch.bfloat16):
+            return F.linear(x, w).relu().float().softmax(-1)
+
+    check(f, torch.randint(-3, 4, (9, 20)).float(), torch.randint(-3, 4, (5, 20)).float())
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+def test_deterministic_mode_has_no_atomics_and_no_races_between_candidates():
+    module = toroid.from_torch(lambda x, i: x.index_add(0, i, x), [torch.randn(300, 9), torch.randint(9, (300,))])
+    torch.use_deterministic_algorithms(True)
+    try:
+        source = toroid.compile(module, target="triton", autotune=True).source
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert "atomic" not in source and "autotune" not in source
+
+
+def test_one_compilation_serves_other_sizes(each_target):
     def f(x, w):
         y = F.layer_norm(x, x.shape[-1:]) @ w
         joined = torch.cat([y.softmax(-1), x[..., 1::2]], -1)
@@ -108,7 +172,8 @@ def test_one_compilation_serves_other_sizes():
     candidate = compiled(f, dynamic=True)
     candidate(torch.randn(3, 8, 32), torch.randn(32, 16))
     with torch._dynamo.config.patch(error_on_recompile=True):
-        for batch, rows, depth, columns in [(5, 19, 131, 70), (2, 2, 5, 3), (2, 300, 600, 7)]:
+        long = (2, 300, 600, 7) if each_target == "cpu" else (2, 9, 70, 7)  # Triton's interpreter is slow
+        for batch, rows, depth, columns in [(5, 19, 131, 70), (2, 2, 5, 3), long]:
             args = torch.randn(batch, rows, depth), torch.randn(depth, columns) / depth
             torch.testing.assert_close(candidate(*args), f(*args), rtol=1e-4, atol=1e-5)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -54,7 +55,10 @@ class Options:
         passes = resolve(
             ("" if self.target == "interp" else str(self.target)) if self.pipeline is None else self.pipeline
         )
-        if self.autotune:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.are_deterministic_algorithms_enabled():  # the winner of a race may vary too
+            passes = [TileForGpu(deterministic=True) if isinstance(each, TileForGpu) else each for each in passes]
+        elif self.autotune:
             passes = [replace(each, autotune=True) if isinstance(each, TileForGpu) else each for each in passes]
         if self.target == "triton":
             passes += [*[CaptureGraphs()] * bool(self.cuda_graphs), *[Synchronize()] * bool(self.synchronize)]

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 from toroid.backends.runtime.arrays import torch_arrays
 from toroid.dialects.verify import verify
 from toroid.driver import build, fall_back
-from toroid.frontends.pytorch.aot import Boxed, compile_with_autograd
+from toroid.frontends.pytorch.aot import Boxed, Circumstances, compile_with_autograd
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
 from toroid.options import Options
 
@@ -32,15 +32,15 @@ def backend(
     return compile_with_autograd(module, example_inputs, partial(_compile_graph, chosen))
 
 
-def _compile_graph(options: Options, graph: GraphModule, guarded: bool, may_guard: bool) -> Boxed:
+def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumstances) -> Boxed:
     try:
-        imported = import_graph(graph, may_guard=may_guard)
+        imported = import_graph(graph, may_guard=circumstances.may_guard, donated=circumstances.donated)
     except UnsupportedGraph as error:
         fall_back(f"Toroid does not compile a graph with {error}", error.location, options)
         return lambda inputs: graph.forward(*inputs)
     verify(imported.module)
     program, arrays = build(imported.module, options), torch_arrays()
-    run = program._run_unchecked if guarded else program._run
+    run = program._run_unchecked if circumstances.guarded else program._run
     sources, constants = imported.inputs, sorted(imported.constants.items())
 
     def call(inputs: list[Any]) -> list[Any]:

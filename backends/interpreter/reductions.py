@@ -7,25 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.dtypes import DType, Number
-from toroid.dialects.elementwise.functions import FUNCTIONS, evaluate
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.functions import ArrayEmitter
 from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction
 from toroid.dialects.elementwise.term import Term
 
 
-class _Arrays:
-    """The `Emitter` for NumPy."""
-
-    def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
-        dtype = dtype or FUNCTIONS[function].result_dtype([operands[-1].dtype])
-        return Term(self, evaluate(function, [operand.value for operand in operands], dtype), dtype)
-
-    def constant(self, value: Number, like: Term) -> Term:
-        return Term(self, np.full(np.shape(like.value), value, like.dtype.numpy), like.dtype)
-
-
 def combined(reduction: Reduction, first: Sequence[Any], second: Sequence[Any], dtypes: Sequence[DType]) -> list[Any]:
-    states = [[Term(_Arrays(), x, dtype) for x, dtype in zip(each, dtypes, strict=True)] for each in (first, second)]
+    states = [
+        [Term(ArrayEmitter(), x, dtype) for x, dtype in zip(each, dtypes, strict=True)] for each in (first, second)
+    ]
     return [term.value for term in reduction.combine(*states)]
 
 

@@ -68,6 +68,25 @@ class Function:
         self.start(done)
         return [self.value(phi) for phi in phis[1:]]
 
+    def repeat(
+        self, state: Sequence[Typed], running: Callable[[list[str]], str], body: Callable[[list[str]], Sequence[str]]
+    ) -> list[str]:
+        """Run `body`, which gives the next state, for as long as `running` gives true."""
+        before, head, again, done = self.label, self.fresh("while"), self.fresh("again"), self.fresh("done")
+        self.do(f"br label %{head}")
+        self.start(head)
+        names, at = [self.fresh("%v") for _ in state], len(self.lines)
+        self.do(f"br i1 {running(names)}, label %{again}, label %{done}")
+        self.start(again)
+        updated = body(names)
+        self.do(f"br label %{head}")
+        self.lines[at:at] = [
+            f"  {name} = phi {kind} [{first}, %{before}], [{later}, %{self.label}]"
+            for name, (kind, first), later in zip(names, state, updated, strict=True)
+        ]
+        self.start(done)
+        return names
+
     def branch(
         self,
         condition: str,

@@ -7,8 +7,8 @@ bool is an `i1`, and a narrow float is a `float` that has been rounded to that t
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from toroid.backends.llvm.function import Function, Typed
 from toroid.dialects.dtypes import DType, Number
@@ -128,6 +128,20 @@ class Vectors:
         if result.dtype is DType.BOOL:
             return result
         return Term(self, result.value, own) if function in _NEVER_ROUNDS else result.cast(own)
+
+    def loop(self, state: Sequence[Term], running: Term, step: Callable[..., Any]) -> Sequence[Term]:
+        carried = [*state, running]
+
+        def terms(texts: Sequence[str]) -> list[Term]:
+            return [self.term(text, x.dtype, width_of(x)) for text, x in zip(texts, carried, strict=True)]
+
+        def body(texts: list[str]) -> list[str]:
+            following, still = step(terms(texts)[:-1], terms(texts)[-1])
+            return [text_of(term) for term in (*following, still)]
+
+        return terms(self.function.repeat(list(map(typed, carried)), lambda texts: self.any(terms(texts)[-1]), body))[
+            :-1
+        ]
 
     def _spelled(self, function: functions.Function, operands: Sequence[Term]) -> Term:
         x = operands[-1]

@@ -41,6 +41,7 @@ class Signature:
         self.names = [f"argument {x.index}" + (f" (%{x.name_hint})" if x.name_hint else "") for x in arguments]
         self.layouts = [None if isinstance(x.type, SizeType) else layout_of(x) for x in arguments]
         self.overwritten = sorted(entry.overwrites.values())
+        self._donated = [x.index for x in arguments if x in entry.donated and not isinstance(x.type, SizeType)]
         self._exprs = [defining_exprs(x.type) for x in arguments]
         self._sources = entry.size_sources
 
@@ -127,6 +128,8 @@ class Signature:
             and np.shares_memory(*map(arrays.footprint, (argument, given[shared[0]])))
         ):
             raise ValueError(f"{self.names[position]} and {self.names[shared[0]]} are both written, but share memory")
+        if position in self._donated and not arrays.footprint(argument).flags.writeable:
+            return arrays.laid_out(argument, layout.dtype, shape, strides)
         if same_strides(shape, found.strides, strides) and (position in self.overwritten or not shared):
             return argument
         if min(strides, default=0) < 0 or Layout.of(layout.dtype, shape, strides).overlaps:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, region_def, var_operand_def, var_result_def
 
 from toroid.backends.triton.elementwise import Code, Formula, Speller, constant
 from toroid.backends.triton.indices import Frame
+from toroid.backends.triton.library import words_in
 from toroid.backends.triton.python import Names, indented, listed, string, tidy, triton_type
 from toroid.dialects import elem, kernel
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.kernel import joined_shape
-from toroid.dialects.op import yielded
+from toroid.dialects.op import types_of, yielded
 from toroid.dialects.types import TileType, dtype_of
 
 _LONGEST_INLINED = 48
@@ -35,6 +39,16 @@ _STEMS: Mapping[str, str] = {
     **dict.fromkeys(("and", "or", "xor", "shl", "shr"), "bits"),
     **dict.fromkeys(("eq", "ne", "lt", "le"), "holds"),
 }
+
+
+@irdl_op_definition
+class _RepeatOp(IRDLOperation):
+    """A loop of a formula. It carries a state and then the running lanes, and exists only while that is printed."""
+
+    name = "formula.repeat"
+    initial = var_operand_def()
+    final = var_result_def()
+    body = region_def()
 
 
 def real_users(value: SSAValue) -> list[Operation]:
@@ -92,8 +106,33 @@ class Body:
                 self.codes.update(zip(op.results, self.op(op), strict=True))
         return [self.codes[value] for value in yielded(block)]
 
+    def assign_yielded(self, block: Block, targets: Sequence[Code]) -> None:
+        values = [tidy(code.spread(target.shape)) for code, target in zip(self.block(block), targets, strict=True)]
+        changed = {target.text: value for target, value in zip(targets, values, strict=True) if value != target.text}
+        names = list(changed)
+        if any(not words_in(changed[name]).isdisjoint(names[:at]) for at, name in enumerate(names)):
+            self.line(f"{listed(changed)} = {listed(changed.values())}")
+        else:
+            for name, value in changed.items():
+                self.line(f"{name} = {value}")
+
+    def _repeat(self, op: _RepeatOp, initial: Sequence[Code]) -> list[Code]:
+        """Triton keeps a variable's shape through a loop, so each starts with that of the flag, which has all."""
+        running = self.assigned(initial[-1], "running")
+        state = [
+            self.assigned(Code(f"tl.broadcast({code.text}, {running.text})[0]", code.dtype), "state")
+            for code in initial[:-1]
+        ]
+        self.codes.update(zip(op.body.block.args, (*state, running), strict=True))
+        self.nested(
+            (f"while any_lane({running.text}):", partial(self.assign_yielded, op.body.block, [*state, running]))
+        )
+        return [*state, running]
+
     def op(self, op: Operation) -> Sequence[Code]:
         operands, dtype = [self.codes[operand] for operand in op.operands], dtype_of(op.results[0])
+        if isinstance(op, _RepeatOp):
+            return self._repeat(op, operands)
         if isinstance(op, elem.ConstantOp):
             return [constant(op.value, dtype)]
         if isinstance(op, elem.AsmOp):
@@ -130,6 +169,17 @@ class _Recorder:
 
     def constant(self, value: Number, like: Term) -> Term:
         return self._term(elem.ConstantOp.of(value, TileType.of(like.dtype)))
+
+    def loop(self, state: Sequence[Term], running: Term, step: Callable[..., Any]) -> Sequence[Term]:
+        initial = [term.value for term in (*state, running)]
+        outer, self.block = self.block, Block(arg_types=types_of(initial))
+        *now, active = (Term(self, argument, dtype_of(argument)) for argument in self.block.args)
+        following, still = step(now, active)
+        self.block.add_op(kernel.YieldOp.make([term.value for term in (*following, still)]))
+        op = _RepeatOp.create(operands=initial, result_types=types_of(initial), regions=[Region(self.block)])
+        self.block = outer
+        outer.add_op(op)
+        return [Term(self, result, dtype_of(result)) for result in op.results[:-1]]
 
 
 class Helpers:

@@ -122,7 +122,7 @@ class Speller:
     def call(self, name: str, operands: Sequence[Code], formula: Formula) -> str:
         defined = self._define(name, [operand.dtype for operand in operands], formula)
         shape = joined_shape(operand.shape for operand in operands)
-        return f"{defined}({listed(x.text if x.number is None else x.spread(shape) for x in operands)})"
+        return f"{defined}({listed(x.spread(shape) for x in operands)})"
 
     def cast(self, x: Code, dtype: DType) -> Code:
         source = x.dtype

@@ -183,16 +183,6 @@ class KernelBody(Body):
         index = self.assigned(Code(f"{text}.to({self.indices.wide or 'tl.int32'})", DType.I64), op.index_name)
         self.indices.bind(op.index_name, index.text, joined_shape([value.shape, mask.shape]))
 
-    def _assign_yielded(self, block: Block, targets: Sequence[Code]) -> None:
-        values = [tidy(code.spread(target.shape)) for code, target in zip(self.block(block), targets, strict=True)]
-        changed = {target.text: value for target, value in zip(targets, values, strict=True) if value != target.text}
-        names = list(changed)
-        if any(not words_in(changed[name]).isdisjoint(names[:at]) for at, name in enumerate(names)):
-            self.line(f"{listed(changed)} = {listed(changed.values())}")
-        else:
-            for name, value in changed.items():
-                self.line(f"{name} = {value}")
-
     def _loop(self, op: kernel.ForOp, initial: Sequence[Code]) -> list[Code]:
         state = [
             self.assigned(Code(code.spread(tile_of(x).shape), code.dtype, tile_of(x).shape), x.name_hint or "acc")
@@ -205,7 +195,7 @@ class KernelBody(Body):
         def body() -> None:
             name = self.variable(Code(self.indices.widened(counter), DType.I64), op.counter.data).text
             self.indices.bind(op.counter.data, name)
-            self._assign_yielded(op.block, state)
+            self.assign_yielded(op.block, state)
 
         self.nested((f"for {counter} in range({listed(bounds[bounds[0] == '0' :])}):", body))
         return state
@@ -215,5 +205,5 @@ class KernelBody(Body):
         condition = self.indices.mask(op.conditions.data, (), self.ranges[op])
         clauses = [(f"if {condition.text}:", op.then.block), ("else:", op.otherwise.block)]
         del clauses[1 + (not op.otherwise.block.is_empty) :]
-        self.nested(*((header, partial(self._assign_yielded, block, results)) for header, block in clauses))
+        self.nested(*((header, partial(self.assign_yielded, block, results)) for header, block in clauses))
         return results

@@ -90,6 +90,11 @@ def philox(key: Any, counter: Any) -> Any:
 
 
 @triton.jit
+def any_lane(flags: Any) -> Any:
+    return tl.max(flags.to(tl.int32) + tl.zeros((1,), tl.int32)) > 0
+
+
+@triton.jit
 def meet(semaphore: Any, programs: Any) -> None:
     """Wait until so many programs have come here. They must all be running at once."""
     tl.debug_barrier()

@@ -11,7 +11,7 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.coefficients import ERF_SATURATES, ERFC_CENTRE, POLYNOMIALS
-from toroid.dialects.elementwise.term import Term
+from toroid.dialects.elementwise.term import Term, repeat
 
 
 @dataclass(frozen=True)
@@ -202,6 +202,21 @@ def floored_quotient(a: Term, b: Term) -> Term:
     whole = (nearly - floor > 0.5).select(floor + 1, floor)
     signed = nearly.apply("eq", 0).select(a.like(0).apply("copysign", a / b), whole)
     return b.apply("eq", 0).select(a / b, signed)
+
+
+def gcd(a: Term, b: Term) -> Term:
+    return abs(repeat([a, b], lambda a, b: b.apply("ne", 0), lambda a, b: [b, a.apply("rem", b)])[0])
+
+
+def whole_power(base: Term, exponent: Term) -> Term:
+    def square(total: Term, factor: Term, rest: Term) -> list[Term]:
+        return [(rest & 1).apply("ne", 0).select(total * factor, total), factor * factor, rest >> 1]
+
+    negative = exponent < 0
+    power = repeat([base.like(1), base, negative.select(exponent & 1, exponent)], lambda *state: state[2] > 0, square)[
+        0
+    ]
+    return (negative & abs(base).apply("ne", 1)).select(0, power)
 
 
 def philox_rounds(key: Any, counter: Any) -> Any:

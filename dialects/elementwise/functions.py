@@ -10,12 +10,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from toroid.dialects.dtypes import DType
+from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise import expansions
+from toroid.dialects.elementwise.special import basics, bessel, error, gamma, polynomials
 from toroid.dialects.elementwise.term import Term
 
 
@@ -25,8 +27,8 @@ class Function:
     arity: int
     kinds: str
     """The `DType.kind`s of operand that it takes."""
-    reference: Callable[..., Any]
-    """Its value on NumPy arrays."""
+    reference: Callable[..., Any] | None
+    """Its value on NumPy arrays, unless that is taken from its expansion."""
     llvm: Mapping[str, str] = field(default_factory=dict)
     """For each group of kinds, an instruction, or an intrinsic if it starts with `@`."""
     triton: Mapping[str, str] = field(default_factory=dict)
@@ -105,6 +107,15 @@ def _trigonometric(name: str, reference: Callable[..., Any]) -> Function:
     return replace(row, llvm={"f": f"@llvm.{name}"}, expansion_fails=expansions.too_many_turns, calls_library=True)
 
 
+def _special(name: str, arity: int, formula: Callable[..., Term], cost: int) -> Function:
+    """Computed in f64 whatever its type, so that one formula serves."""
+
+    def expansion(*operands: Term) -> Term:
+        return formula(*(operand.cast(DType.F64) for operand in operands)).cast(operands[0].dtype)
+
+    return Function(name, arity, "f", None, expansion=expansion, cost=cost)
+
+
 _TABLE = (
     Function("add", 2, "fiub", np.add, {"f": "fadd", "iu": "add", "b": "or"}, {"fiu": "{0} + {1}", "b": "{0} | {1}"}),
     Function("sub", 2, "fiu", np.subtract, {"f": "fsub", "iu": "sub"}, {"fiu": "{0} - {1}"}),
@@ -178,6 +189,25 @@ _TABLE = (
     _transcendental("erf", np.vectorize(math.erf, otypes=[float]), 36),
     _trigonometric("sin", np.sin),
     _trigonometric("cos", np.cos),
+    _special("atan", 1, basics.atan, 80),
+    *(_special(each.__name__, 1, each, 200) for each in (error.erfc, error.erfcx, error.erfinv, error.ndtri)),
+    *(_special(each.__name__, 1, each, 300) for each in (gamma.lgamma, gamma.digamma, bessel.airy_ai)),
+    *(_special(each.__name__, 2, each, 3000) for each in (gamma.zeta, gamma.igamma, gamma.igammac)),
+    *(
+        _special(name.format(order), 1, partial(formula, order=order), 300)
+        for name, formula in {
+            "j{}": bessel.j,
+            "y{}": bessel.y,
+            "i{}e": bessel.scaled_i,
+            "k{}e": bessel.scaled_k,
+        }.items()
+        for order in (0, 1)
+    ),
+    *(_special(each.__name__, 2, each, 300) for each in (polynomials.legendre, polynomials.laguerre)),
+    *(_special(each.__name__, 3, each, 300) for each in (polynomials.chebyshev, polynomials.hermite)),
+    Function("gcd", 2, "iu", None, expansion=expansions.gcd, cost=400),
+    # A negative exponent gives the whole part of the fraction.
+    Function("ipow", 2, "iu", None, expansion=expansions.whole_power, cost=60),
     # Random bits for a key and a counter: the first two words of Philox 4x32-10.
     Function("philox", 2, "i", _philox, {}, {"i": "philox({0}, {1})"}, expansions.philox, cost=120),
     # These two take their result type from the op, so each backend spells them itself.
@@ -197,7 +227,29 @@ def evaluate(name: str, operands: Sequence[Any], dtype: DType) -> Any:
         return arrays[0].view(dtype.numpy)
     arrays = [array.astype(np.float32) if array.dtype in _NARROW else array for array in arrays]
     with np.errstate(all="ignore"):
-        result = np.asarray(FUNCTIONS[name].reference(*arrays))
+        result = np.asarray((FUNCTIONS[name].reference or partial(_expanded, FUNCTIONS[name]))(*arrays))
         if result.dtype.kind == "f" and dtype.kind in "iu" and dtype is not DType.U64:
             result = result.astype(np.int64)  # then wrap, as PyTorch does
         return dtype.cast(result)
+
+
+def _expanded(function: Function, *arrays: Any) -> Any:
+    assert function.expansion is not None
+    dtype = next(each for each in DType if each.numpy == arrays[0].dtype)
+    return function.expansion(*(Term(ArrayEmitter(), x, dtype) for x in np.broadcast_arrays(*arrays))).value
+
+
+class ArrayEmitter:
+    """The `Emitter` for NumPy."""
+
+    def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
+        dtype = dtype or FUNCTIONS[function].result_dtype([operands[-1].dtype])
+        return Term(self, evaluate(function, [operand.value for operand in operands], dtype), dtype)
+
+    def constant(self, value: Number, like: Term) -> Term:
+        return Term(self, np.full(np.shape(like.value), value, like.dtype.numpy), like.dtype)
+
+    def loop(self, state: Sequence[Term], running: Term, step: Callable[..., Any]) -> Sequence[Term]:
+        while running.value.any():
+            state, running = step(state, running)
+        return state

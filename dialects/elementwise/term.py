@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, cast
 
 from toroid.dialects.dtypes import DType, Number
 
@@ -15,6 +15,27 @@ class Emitter(Protocol):
         """`dtype` is the result type of a cast or a bitcast."""
 
     def constant(self, value: Number, like: Term) -> Term: ...
+
+
+class LoopingEmitter(Emitter, Protocol):
+    """One that expands functions, and so must run their loops."""
+
+    def loop(
+        self, state: Sequence[Term], running: Term, step: Callable[[Sequence[Term], Term], tuple[Sequence[Term], Term]]
+    ) -> Sequence[Term]:
+        """While any lane is running, `step` takes the state and the running lanes, and gives the next of both."""
+
+
+def repeat(
+    state: Sequence[Term], running: Callable[..., Term], advance: Callable[..., Sequence[Term]]
+) -> Sequence[Term]:
+    """Advance each lane's state for as long as that lane is running. Both functions take the parts of a state."""
+
+    def step(now: Sequence[Term], active: Term) -> tuple[Sequence[Term], Term]:
+        following = [active.select(new, old) for new, old in zip(advance(*now), now, strict=True)]
+        return following, running(*following)
+
+    return cast(LoopingEmitter, state[0].emitter).loop(state, running(*state), step)
 
 
 class Term:

@@ -138,6 +138,19 @@ class GraphBuilder:
         _check_convertible(value, x.dtype)
         return self._op(graph.PadOp, [x], shape, low=as_exprs(low), value=Scalar.of(x.dtype.convert(value)).data)
 
+    def spread(self, x: Term, dim: int, step: int) -> Term:
+        """With `step - 1` zeros after each element."""
+        shape = shape_of(x)
+        if step == 1:
+            return x
+        apart = self.pad(
+            self.reshape(x, replaced(shape, dim, shape[dim], 1)),
+            [0] * (len(shape) + 1),
+            replaced(shape, dim, shape[dim], step),
+            0,
+        )
+        return self.reshape(apart, replaced(shape, dim, shape[dim] * step))
+
     def concat(self, parts: Sequence[Term], dim: int, shape: Shape) -> Term:
         fitted = [self.expand(part, replaced(shape, dim, shape_of(part)[dim])) for part in parts]
         return self._op(graph.ConcatOp, fitted, shape, dim=dim)
@@ -187,8 +200,9 @@ class GraphBuilder:
         kept = [ONE if dim in dims else size for dim, size in enumerate(shape_of(x))]
         return [self.reshape(result, kept) for result in results] if keep else results
 
-    def scan(self, x: Term, kind: str, dim: int) -> Term:
-        return self._op(graph.ScanOp, [x], shape_of(x), kind=kind, dim=dim)
+    def scan(self, inputs: Sequence[Term], kind: str, dim: int) -> list[Term]:
+        types = [TensorType.of(x.dtype, shape_of(x)) for x in inputs]
+        return self.insert(graph.ScanOp.make([x.value for x in inputs], types, kind=kind, dim=dim))
 
     def matmul(self, lhs: Term, rhs: Term) -> Term:
         *batch, rows, depth = shape_of(lhs)

@@ -21,7 +21,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from toroid.dialects import elem, graph, host
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.entry import build_module
+from toroid.dialects.entry import Entry, build_module
 from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
@@ -54,9 +54,13 @@ class UnsupportedGraph(Exception):
 
 
 def import_graph(
-    module: GraphModule, *, may_guard: bool = True, input_views: Mapping[int, tuple[int, Any]] | None = None
+    module: GraphModule,
+    *,
+    may_guard: bool = True,
+    input_views: Mapping[int, tuple[int, Any]] | None = None,
+    donated: Sequence[int] = (),
 ) -> Imported:
-    """`may_guard` is whether new guards on sizes will still be checked.
+    """`may_guard` is whether new guards on sizes will still be checked. `donated` are inputs that may be spoilt.
 
     `input_views` has the outputs that are views of an input though the graph does not show it: for each, the
     input's position and the traced view.
@@ -67,7 +71,9 @@ def import_graph(
         for node in module.graph.nodes:
             importer.builder.location = location_of(node)
             if node.op == "output":
-                return importer.finish(tree_leaves(node.args[0]), input_views or {})
+                imported = importer.finish(tree_leaves(node.args[0]), input_views or {})
+                Entry(imported.module).donate(importer.unshared(donated))
+                return imported
             importer.visit(node)
     except Unsupported as what:
         raise UnsupportedGraph(what, node) from None
@@ -250,6 +256,13 @@ class _Importer:
         device = str(self.symbols.device) if self.builder.on_gpu else None
         module = build_module(self.builder.block, results, overwrites, self.symbols.hints, device)
         return Imported(module, [(position, sign) for position, sign, _ in self.symbols.arguments], constants)
+
+    def unshared(self, inputs: Sequence[int]) -> list[int]:
+        """The arguments of `main` for those of these inputs that share memory with no other."""
+        tensors = {at: x for at, x in enumerate(map(_traced, self.placeholders)) if isinstance(x, torch.Tensor)}
+        sharers = Counter(x.untyped_storage()._cdata for x in tensors.values())
+        alone = [at for at in inputs if at in tensors and sharers[tensors[at].untyped_storage()._cdata] == 1]
+        return [self.terms[self.placeholders[at]].value.index for at in alone]
 
     def _tensor_result(self, node: Node, shared: bool, roots: dict[Node, SSAValue]) -> SSAValue:
         """A view of an input, of a tensor that other outputs see, or with gaps, is a view here too."""

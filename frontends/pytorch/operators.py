@@ -24,6 +24,7 @@ from toroid.dialects.elementwise.term import Term
 from toroid.dialects.types import TensorType, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
 from toroid.frontends.pytorch.decompositions import decompositions
+from toroid.frontends.pytorch.foreach import foreach_decomposition
 from toroid.frontends.pytorch.lowerings import LOWERINGS
 from toroid.frontends.pytorch.lowerings.call import Call
 from toroid.frontends.pytorch.metadata import Symbols
@@ -88,7 +89,7 @@ class Operators:
             results = tree_leaves(self._decompose(op, args, kwargs))
             terms = [self.term(result) if isinstance(result, torch.Tensor) else None for result in results]
         else:
-            call = Call(self.builder, [self.symbols.layout(leaf) for leaf in leaves], args, used)
+            call = Call(self.builder, [self.symbols.layout(leaf) for leaf in leaves if leaf is not None], args, used)
             converted, named = tree_map(self._convert, (tuple(args), dict(kwargs)))
             try:
                 _signature(lowering).bind(call, *converted, **named)
@@ -152,13 +153,15 @@ class Operators:
         return self.builder.tensor(self.symbols.size(expr), DType.F64)
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        decomposition = decompositions().get(op, op.decompose)
+        decomposition = decompositions().get(op) or foreach_decomposition(op) or op.decompose
         if op in self._expanding:
             raise Unsupported(str(op))
         self._expanding.add(op)
         try:
             with self._tracing():
-                result = decomposition(*args, **kwargs)
+                result = decomposition(
+                    *(list(x) if isinstance(x, list) else x for x in args), **kwargs
+                )  # FX freezes lists
         except (RuntimeError, AssertionError, IndexError, TypeError, ValueError) as error:
             # Eager accepted this call when it was traced, so the decomposition is what falls short.
             raise Unsupported(f"{op} ({error})") from error

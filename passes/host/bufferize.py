@@ -5,9 +5,9 @@
     func.return %b                                      host.launch @g(%a, %a)
                                                         func.return %a
 
-A kernel writes over a tensor only if that tensor is dead afterwards, and the kernel either does not read it
-or allows the pair in place. Each result of `main` is a buffer of its own, unless it is an alias or overwrites
-an argument.
+A kernel writes over a tensor only if that tensor is the program's own or was donated to it, is dead afterwards, and
+the kernel either does not read it or allows the pair in place. Each result of `main` is a buffer of its own, unless
+it is an alias or overwrites an argument.
 """
 
 from __future__ import annotations
@@ -65,6 +65,9 @@ class _Bufferizer:
         self.position = {op: at for at, op in enumerate(entry.block.ops)}
         results = entry.returns.operands
         self.overwritten = {results[result]: entry.block.args[at] for result, at in entry.overwrites.items()}
+        self.donated = {x for x in entry.donated if isinstance(x.type, BufferType) and not layout_of(x).overlaps} - set(
+            self.overwritten.values()
+        )
 
     def run(self) -> None:
         old = [op for op in self.entry.block.ops if op.dialect_name() not in ("host", "func")]
@@ -111,7 +114,8 @@ class _Bufferizer:
         if result in self.overwritten and not graph.is_aliased(result):
             victims.append(self.overwritten[result])
         for operand in (op.operands[at] for written, at in op.pairs if written == result.index):
-            if isinstance(self.buffers[operand].owner, host.AllocOp) and not graph.is_aliased(operand):
+            spare = isinstance(self.buffers[operand].owner, host.AllocOp) or self.buffers[operand] in self.donated
+            if spare and not graph.is_aliased(operand):
                 victims.append(operand)
         return victims
 
@@ -140,7 +144,8 @@ class _Bufferizer:
             if at in overwrites:
                 shared = isinstance(buffer, BlockArgument) and buffer.index != overwrites[at]
             else:
-                shared = buffer in seen or isinstance(buffer, BlockArgument) or isinstance(buffer.owner, host.LiteralOp)
+                borrowed = isinstance(buffer, BlockArgument) and buffer not in self.donated
+                shared = buffer in seen or borrowed or isinstance(buffer.owner, host.LiteralOp)
                 seen.add(buffer)
             if shared and isinstance(buffer.type, BufferType) and not isinstance(buffer.owner, host.AliasOp):
                 buffers[at] = self._copy(buffer, returns)

@@ -100,3 +100,12 @@ def check(function, *args, exact=False, dynamic=False, **options):
 def whole_numbers(*shape, dtype=torch.float32, below=5):
     """Arithmetic on these is exact, so any order of summation gives the same bits."""
     return torch.randint(1 - below, below, shape).to(dtype)
+
+
+def assert_gradients_agree(function, args, **options):
+    results = []
+    for candidate in (compiled(function, **options), function):
+        outputs = tree_leaves(candidate(*args))
+        weights = [torch.arange(x.numel()).view(x.shape).to(x.dtype) % 3 - 1 for x in outputs]
+        results.append((outputs, torch.autograd.grad(outputs, [x for x in args if x.requires_grad], weights)))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)

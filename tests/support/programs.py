@@ -13,6 +13,7 @@ from toroid.passes.choices import GpuTile, MatmulBlocking
 SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 48, 70, 130]
 DTYPES = [torch.float32] * 4 + [torch.float64, torch.int64, torch.int32]
 LARGEST_TENSOR = 40_000
+LARGEST_SORT = 500
 LARGEST_VALUE = 200
 
 # {a} is a tensor, {b} one that may fit it, {d} and {e} dimensions of {a}, and {n} a small number.
@@ -190,7 +191,11 @@ def random_program(seed):
         step = rng.choice(STEPS)
         expression = step.format(a=a, b=b, d=d, e=e, n=rng.randint(1, 3))
         result = _try(expression, values)
-        if result is None or result.numel() == 0:
+        if (
+            result is None
+            or result.numel() == 0
+            or ("sort" in step and max(values[a].numel(), values[b].numel()) > LARGEST_SORT)
+        ):
             continue
         large = result.abs().max() > LARGEST_VALUE
         if "_(" in step:

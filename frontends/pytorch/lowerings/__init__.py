@@ -1,7 +1,10 @@
 """The ATen and prims operators that map straight to graph ops. All others are decomposed, or run as externs."""
 
 from toroid.frontends.pytorch.lowerings import (
+    adaptive_pooling,
+    attention,
     contractions,
+    convolution,
     creation,
     indexing,
     pointwise,
@@ -10,11 +13,29 @@ from toroid.frontends.pytorch.lowerings import (
     reductions,
     scatters,
     sorting,
+    special,
+    statistics,
     views,
 )
 
 LOWERINGS = {
     name: lowering
-    for module in (contractions, creation, indexing, pointwise, pooling, random, reductions, scatters, sorting, views)
+    for module in (
+        adaptive_pooling,
+        attention,
+        contractions,
+        convolution,
+        creation,
+        indexing,
+        pointwise,
+        pooling,
+        random,
+        reductions,
+        scatters,
+        sorting,
+        special,
+        statistics,
+        views,
+    )
     for name, lowering in module.lowers.table.items()
 }

@@ -7,8 +7,8 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.index import Expr
-from toroid.dialects.types import Shape
+from toroid.dialects.index import ONE, Expr
+from toroid.dialects.types import Shape, dense_strides, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
@@ -41,6 +41,31 @@ def gather(call: Call, x: Term, dim: int, index: Term, sparse_grad: bool = False
     if call.results[0].count == 0:
         return call.graph.full(0, call.dtype, call.shape)
     return _along(call, x, dim, index)
+
+
+@lowers("masked_scatter")
+def masked_scatter(call: Call, base: Term, mask: Term, source: Term) -> Term:
+    graph, count = call.graph, layout_of(source.value).count
+    if count == 0:
+        raise Unsupported("an empty source")
+    chosen = graph.reshape(graph.expand(mask, call.shape), [call.results[0].count]).cast(DType.I64)
+    taken = graph.gather(
+        graph.reshape(source, [count]), [(graph.scan([chosen], "add", 0)[0] - 1) * chosen], shape_of(chosen)
+    )
+    return mask.cast(DType.BOOL).select(graph.reshape(taken, call.shape), graph.expand(base, call.shape))
+
+
+@lowers("nonzero_static")
+def nonzero_static(call: Call, x: Term, size: Any, fill_value: int = -1) -> Term:
+    """The k-th nonzero element is the first at which the running count passes k."""
+    graph, count = call.graph, layout_of(x.value).count
+    if count == 0 or not rank_of(x):
+        return graph.full(fill_value, DType.I64, call.shape)
+    (seen,) = graph.scan([graph.reshape(x, [count]).cast(DType.BOOL).cast(DType.I64)], "add", 0)
+    flat = graph.bucketize(graph.iota((call.shape[0], ONE), 0), seen, "right")
+    digits = zip(dense_strides(shape_of(x)), shape_of(x), strict=True)
+    columns = [(flat / graph.tensor(step, DType.I64)).apply("rem", graph.tensor(n, DType.I64)) for step, n in digits]
+    return (flat < graph.tensor(count, DType.I64)).select(graph.concat(columns, 1, call.shape), fill_value)
 
 
 def from_either_end(graph: GraphBuilder, positions: Term, size: Expr) -> Term:

@@ -11,13 +11,13 @@ import torch
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.frontends.pytorch.builder import Operand, Unsupported, rank_of
-from toroid.frontends.pytorch.lowerings.call import Call, Registry
+from toroid.frontends.pytorch.lowerings.call import Call, Lowering, Registry
 from toroid.frontends.pytorch.metadata import dtype_for
 
 lowers = Registry()
 
 
-def _promoted(call: Call, *operands: Operand) -> list[Term]:
+def promoted(call: Call, *operands: Operand) -> list[Term]:
     """In the result's type and shape, widened."""
     return [call.graph.tensor(x, call.dtype, call.shape).cast(call.dtype.widened) for x in operands]
 
@@ -25,15 +25,16 @@ def _promoted(call: Call, *operands: Operand) -> list[Term]:
 def _scaling(call: Call, x: Operand, factor: Operand) -> list[Term]:
     """A single factor goes straight to the wide type, without being rounded to the narrow one first."""
     if isinstance(factor, Term) and rank_of(factor) > 0:
-        return _promoted(call, x, factor)
-    return [*_promoted(call, x), call.graph.tensor(factor, call.dtype.widened, call.shape)]
+        return promoted(call, x, factor)
+    return [*promoted(call, x), call.graph.tensor(factor, call.dtype.widened, call.shape)]
+
+
+def elementwise(formula: Callable[..., Term]) -> Lowering:
+    return lambda call, *operands: formula(*promoted(call, *operands))
 
 
 def _formula(names: str, formula: Callable[..., Term]) -> None:
-    def lower(call: Call, *operands: Operand) -> Term:
-        return formula(*_promoted(call, *operands))
-
-    lowers(names)(lower)
+    lowers(names)(elementwise(formula))
 
 
 def _function(names: str, function: str) -> None:
@@ -107,8 +108,8 @@ _comparison("ge", lambda a, b: a >= b)
 
 
 def _with_alpha(call: Call, a: Operand, b: Operand, alpha: Operand) -> tuple[Term, Term]:
-    x, y = _promoted(call, a, b)
-    return x, y if alpha == 1 else y * _promoted(call, alpha)[0]
+    x, y = promoted(call, a, b)
+    return x, y if alpha == 1 else y * promoted(call, alpha)[0]
 
 
 @lowers("add")
@@ -151,7 +152,7 @@ def floor_divide(call: Call, a: Operand, b: Operand) -> Term:
 
 @lowers("pow prims.pow")
 def power(call: Call, base: Operand, exponent: Operand) -> Term:
-    (x,) = _promoted(call, base)
+    (x,) = promoted(call, base)
     if isinstance(exponent, int | float):
         # For floats, only the exponents that eager also multiplies out.
         if exponent in (0, 1, 2, 3) or (not x.dtype.is_float and exponent > 0):
@@ -160,7 +161,9 @@ def power(call: Call, base: Operand, exponent: Operand) -> Term:
             return 1 / _whole_power(x, -int(exponent))
         if exponent in (0.5, -0.5) and x.dtype is call.dtype:
             return x.apply("sqrt") if exponent > 0 else 1 / x.apply("sqrt")
-    return x.apply("pow", *_promoted(call, exponent))
+    if not x.dtype.is_float and isinstance(exponent, int):
+        raise Unsupported("a negative power of integers, which eager refuses")
+    return x.apply("pow" if x.dtype.is_float else "ipow", *promoted(call, exponent))
 
 
 def _whole_power(x: Term, exponent: int) -> Term:
@@ -170,14 +173,22 @@ def _whole_power(x: Term, exponent: int) -> Term:
     return root * root * x if exponent % 2 else root * root
 
 
+@lowers("round.decimals")
+def round_to_decimals(call: Call, operand: Term, decimals: int) -> Term:
+    if not operand.dtype.is_float:
+        raise Unsupported("rounding integers to decimals")
+    (x,), scale = promoted(call, operand), 10.0 ** min(abs(decimals), 308)
+    return (x / scale).apply("round") * scale if decimals < 0 else (x * scale).apply("round") / scale
+
+
 @lowers("clamp")
 def clamp(call: Call, x: Term, min: Operand | None = None, max: Operand | None = None) -> Term:
-    (result,) = _promoted(call, x)
+    (result,) = promoted(call, x)
     for function, bound in (("max", min), ("min", max)):
         if isinstance(bound, int) and not x.dtype.is_float and call.dtype.convert(bound) != bound:
             raise Unsupported("a bound outside the type")
         if bound is not None:
-            result = result.apply(function, *_promoted(call, bound))
+            result = result.apply(function, *promoted(call, bound))
     return result
 
 

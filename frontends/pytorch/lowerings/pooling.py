@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.types import as_exprs
-from toroid.frontends.pytorch.builder import rank_of, shape_of
+from toroid.dialects.types import Shape, as_exprs, layout_of
+from toroid.frontends.pytorch.builder import GraphBuilder, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()
@@ -53,6 +54,32 @@ class _Pool:
     def reduced(self, windows: Term, kind: str) -> Term:
         return self.call.graph.reduce(windows, kind, range(self.dims.stop, rank_of(windows)))[0]
 
+    def divisor(self, source: Shape, ceil_mode: bool, count_include_pad: bool, override: int | None) -> Term:
+        graph, divisor = self.call.graph, self.call.graph.full(1, DType.I64)
+        if override is not None:
+            return graph.tensor(override, DType.I64)
+        for dim, width, step, margin in zip(self.dims, self.kernel, self.stride, self.padding, strict=True):
+            if not ceil_mode and (count_include_pad or not margin):
+                divisor *= width
+                continue
+            counted = margin if count_include_pad else 0
+            start = graph.iota(self.call.shape[self.dims.start :], dim - self.dims.start) * step - margin
+            end = (start + width).apply("min", graph.tensor(source[dim] + counted, DType.I64))
+            divisor *= end - start.apply("max", -counted)
+        return divisor
+
+
+def position_of_largest(graph: GraphBuilder, windows: Term, positions: Term, dims: range) -> list[Term]:
+    """The largest element of each window too. Eager reports the first of those, or the last NaN."""
+    (largest,) = graph.reduce(windows, "max", dims)
+    ties = windows.apply("eq", graph.broadcast(largest, range(rank_of(largest)), shape_of(windows)))
+    (position,) = graph.reduce(ties.select(positions, DType.I64.highest), "min", dims)
+    if windows.dtype.is_float:
+        position = largest.is_nan().select(
+            graph.reduce(windows.is_nan().select(positions, -1), "max", dims)[0], position
+        )
+    return [largest, position]
+
 
 def _max_pool(rank: int) -> None:
     def lower(
@@ -65,18 +92,11 @@ def _max_pool(rank: int) -> None:
         ceil_mode: bool = False,
     ) -> list[Term]:
         graph, pool = call.graph, _Pool.of(call, rank, kernel, stride, padding, dilation)
-        windows = pool.windows(x, x.dtype.lowest)
-        largest = pool.reduced(windows, "max")
-        # Eager reports the first largest element of a window, or its last NaN.
         flat = graph.full(0, DType.I64, shape_of(x))
         for dim in pool.dims:
             flat = flat * graph.tensor(shape_of(x)[dim], DType.I64) + graph.iota(shape_of(x), dim)
-        positions, nowhere = pool.windows(flat, DType.I64.highest), DType.I64.highest
-        ties = windows.apply("eq", graph.broadcast(largest, range(rank_of(largest)), shape_of(windows)))
-        position = pool.reduced(ties.select(positions, nowhere), "min")
-        if x.dtype.is_float:
-            position = largest.is_nan().select(pool.reduced(windows.is_nan().select(positions, -1), "max"), position)
-        return [largest, position]
+        windows, positions = pool.windows(x, x.dtype.lowest), pool.windows(flat, DType.I64.highest)
+        return position_of_largest(graph, windows, positions, range(pool.dims.stop, rank_of(windows)))
 
     lowers(f"max_pool{rank}d_with_indices")(lower)
 
@@ -92,20 +112,25 @@ def _average_pool(rank: int) -> None:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Term:
-        graph, pool = call.graph, _Pool.of(call, rank, kernel, stride, padding, 1)
+        pool = _Pool.of(call, rank, kernel, stride, padding, 1)
         total = pool.reduced(pool.windows(x.cast(x.dtype.widened), 0), "add")
-        divisor = graph.full(1, DType.I64)
-        for dim, width, step, margin in zip(pool.dims, pool.kernel, pool.stride, pool.padding, strict=True):
-            if not ceil_mode and (count_include_pad or not margin):
-                divisor *= width
-                continue
-            counted = margin if count_include_pad else 0
-            start = graph.iota(call.shape[pool.dims.start :], dim - pool.dims.start) * step - margin
-            end = (start + width).apply("min", graph.tensor(shape_of(x)[dim] + counted, DType.I64))
-            divisor *= end - start.apply("max", -counted)
-        return total / graph.tensor(divisor if divisor_override is None else divisor_override, total.dtype)
+        return total / pool.divisor(shape_of(x), ceil_mode, count_include_pad, divisor_override).cast(total.dtype)
+
+    def lower_gradient(
+        call: Call, gradient: Term, x: Term, kernel: Sizes, stride: Sizes, padding: Sizes, *how: Any
+    ) -> Term:
+        """Each element sums the shares of the windows that cover it: the forward sum, over the shares spread out."""
+        graph, wide = call.graph, call.dtype.widened
+        forward = _Pool.of(replace(call, results=[layout_of(gradient.value)]), rank, kernel, stride, padding, 1)
+        shares = gradient.cast(wide) / forward.divisor(call.shape, *how).cast(wide)
+        for dim, step in zip(forward.dims, forward.stride, strict=True):
+            shares = graph.spread(shares, dim, step)
+        margins = [width - 1 - low for width, low in zip(forward.kernel, forward.padding, strict=True)]
+        backward = _Pool(call, forward.kernel, [1] * rank, margins, [1] * rank)
+        return backward.reduced(backward.windows(shares, 0), "add")
 
     lowers(f"avg_pool{rank}d")(lower)
+    lowers(f"avg_pool{rank}d_backward")(lower_gradient)
 
 
 for _rank in (2, 3):

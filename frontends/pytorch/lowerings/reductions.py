@@ -64,7 +64,7 @@ def _cumulative(name: str, kind: str) -> None:
         x = x.cast(call.dtype)
         # On a CPU, eager carries an f32 total in f64, which keeps a long scan accurate.
         wide = x.cast(DType.F64 if x.dtype is DType.F32 and not call.graph.on_gpu else x.dtype)
-        return call.graph.scan(wide, kind, wrapped(dim, rank_of(x))) if rank_of(x) else x
+        return call.graph.scan([wide], kind, wrapped(dim, rank_of(x)))[0] if rank_of(x) else x
 
     lowers(name)(lower)
 

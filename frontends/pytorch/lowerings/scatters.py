@@ -110,6 +110,35 @@ def index_put(call: Call, base: Term, indices: Sequence[Term | None], values: Te
     return scattered(graph, base, updates, sources, "add" if accumulate else "set")
 
 
+@lowers("_embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    call: Call,
+    table: Term,
+    ids: Term,
+    offsets: Term,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Term | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> list[Term]:
+    """The modes are sum, mean and max. The other results serve only ATen's own backward operator."""
+    if any(map(call.is_used, (1, 2, 3))) or rank_of(ids) != 1 or call.shape[0] == 0 or include_last_offset:
+        raise Unsupported("bags whose gradient is wanted, that are none, or that end before the ids do")
+    graph, wide, shape = call.graph, table.dtype.widened, (*shape_of(ids), call.shape[1])
+    bags = graph.bucketize(graph.iota(shape_of(ids), 0), offsets.cast(DType.I64), "right") - 1
+    counted = ids.cast(DType.I64).apply("ne", padding_idx)
+    sizes = graph.scatter(graph.full(0, DType.I64, call.shape[:1]), counted.cast(DType.I64), [bags], "add")
+    bags, counted, ids = (graph.broadcast(x, [0], shape) for x in (bags, counted, ids))
+    rows, empty = graph.gather(table, [ids, 1], shape).cast(wide), wide.lowest if mode == 2 else 0
+    if per_sample_weights is not None:
+        rows *= graph.broadcast(per_sample_weights.cast(wide), [0], shape)
+    base, sizes = graph.full(empty, wide, call.shape), graph.broadcast(sizes, [0], call.shape)
+    total = scattered(graph, base, counted.select(rows, empty), [bags, 1], "max" if mode == 2 else "add")
+    return [(sizes > 0).select(total / sizes.cast(wide) if mode == 1 else total, 0)] * 4
+
+
 @lowers("put")
 def put(call: Call, base: Term, index: Term, source: Term, accumulate: Any = False) -> Term:
     graph = call.graph

@@ -50,7 +50,7 @@ def sort(call: Call, x: Term, dim: int = -1, descending: bool = False, stable: A
     return [along(call.graph, x, dim, order), order]
 
 
-def _check_ties_are_rare(call: Call, x: Term) -> None:
+def check_ties_are_rare(call: Call, x: Term) -> None:
     """Which of equal values eager picks is unspecified, but users of types with few values would see the change."""
     if x.dtype not in (DType.F32, DType.F64) and call.is_used(1):
         raise Unsupported(f"the positions of ties among {x.dtype}")
@@ -65,7 +65,7 @@ def topk(call: Call, x: Term, k: Any, dim: int = -1, largest: bool = True, sorte
         ]
     if not sorted:
         raise Unsupported("the order of an unsorted topk")
-    _check_ties_are_rare(call, x)
+    check_ties_are_rare(call, x)
     graph, dim = call.graph, wrapped(dim, rank_of(x))
     if k == 1 and largest:
         return graph.reduce(x, "argmax", [dim], keep=True)

@@ -67,6 +67,40 @@ def slice_(
     )
 
 
+@lowers("narrow_copy")
+def narrow(call: Call, x: Term, dim: int, start: ExprLike, length: Any) -> Term:
+    return slice_(call, x, dim, start)
+
+
+def _diagonal_corner(call: Call, x: Term, offset: int, first: int, second: int, length: Expr) -> tuple[Term, int, int]:
+    """The square whose main diagonal is the one asked for, and its two dimensions."""
+    first, second = wrapped(first, rank_of(x)), wrapped(second, rank_of(x))
+    for dim, start in ((first, -fixed(offset)), (second, offset)):
+        x = call.graph.slice(x, dim, max(start, 0), length)
+    return x, first, second
+
+
+@lowers("diagonal diagonal_copy")
+def diagonal(call: Call, x: Term, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Term:
+    if call.results[0].count == 0:
+        return call.graph.full(0, call.dtype, call.shape)
+    square, first, second = _diagonal_corner(call, x, offset, dim1, dim2, call.shape[-1])
+    others, steps = iter(range(rank_of(x))), call.graph.iota(call.shape, len(call.shape) - 1)
+    return call.graph.gather(
+        square, [steps if d in (first, second) else next(others) for d in range(rank_of(x))], call.shape
+    )
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(call: Call, base: Term, patch: Term, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Term:
+    graph, rank = call.graph, rank_of(base)
+    first, second = wrapped(dim1, rank), wrapped(dim2, rank)
+    low = [*[0] * (rank - 2), max(-fixed(offset), 0)]
+    rows = graph.pad(patch.cast(call.dtype), low, (*shape_of(patch)[:-1], call.shape[first]), 0)
+    values = graph.broadcast(rows, [*(d for d in range(rank) if d not in (first, second)), first], call.shape)
+    return (graph.iota(call.shape, first) + offset).apply("eq", graph.iota(call.shape, second)).select(values, base)
+
+
 @lowers("select select_copy")
 def select(call: Call, x: Term, dim: int, index: ExprLike) -> Term:
     dim = wrapped(dim, rank_of(x))
@@ -132,15 +166,12 @@ def _mirrored_pad(names: str, step: int) -> None:
 
     def lower(call: Call, x: Term, margins: Sequence[int]) -> Term:
         graph = call.graph
-        if min(map(fixed, margins)) < 0:
-            raise Unsupported("a negative margin")
         for dim, low, high in zip(reversed(range(rank_of(x))), margins[::2], margins[1::2], strict=False):
-            size = shape_of(x)[dim]
-            before, after = (
-                graph.slice(x, dim, low * step, low, -step),
-                graph.slice(x, dim, size - 1 - step, high, -step),
-            )
-            x = graph.concat([before, x, after], dim, replaced(shape_of(x), dim, size + low + high))
+            size, (grows_low, grows_high) = shape_of(x)[dim], (max(fixed(margin), 0) for margin in (low, high))
+            before = graph.slice(x, dim, grows_low * step, grows_low, -step)
+            after = graph.slice(x, dim, size - 1 - step, grows_high, -step)
+            x = graph.concat([before, x, after], dim, replaced(shape_of(x), dim, size + grows_low + grows_high))
+            x = graph.slice(x, dim, grows_low - low, size + low + high)
         return x
 
     lowers(names)(lower)

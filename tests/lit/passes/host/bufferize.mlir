@@ -48,3 +48,19 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.ove
   %b = elem.neg %x
   func.return %a, %b, %b : !graph.tensor<f32[8]>, !graph.tensor<f32[8]>, !graph.tensor<f32[8]>
 }
+
+// -----
+
+// A donated argument is as good as a buffer of the program's own. Any other is copied before it is updated.
+// CHECK-LABEL: @main(%given
+// CHECK-NEXT: host.launch @k(%given, %given)
+// CHECK-NEXT: %[[NEW:.*]] = host.alloc
+// CHECK-NEXT: host.copy %lent, %[[NEW]]
+// CHECK-NEXT: host.launch @k(%lent, %[[NEW]])
+kernel.func @k(%x : buffer f32[8], %y : buffer f32[8]) grid () {
+}
+func.func @main(%given: !graph.tensor<f32[8]> {toroid.donated}, %lent: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]>, !graph.tensor<f32[8]>) {
+  %a = kernel.call @k(%given) in_place [0, 0] updates [0, 0] : f32[8]
+  %b = kernel.call @k(%lent) in_place [0, 0] updates [0, 0] : f32[8]
+  func.return %a, %b : !graph.tensor<f32[8]>, !graph.tensor<f32[8]>
+}

@@ -1,0 +1,117 @@
+"""Pooling whose windows have no fixed stride, so that their elements are gathered; and the gradients of max pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.index import Expr, product
+from toroid.dialects.types import Shape, layout_of
+from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, shape_of
+from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
+from toroid.frontends.pytorch.lowerings.pooling import position_of_largest
+from toroid.frontends.pytorch.lowerings.scatters import scattered
+
+lowers = Registry()
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """Tensors of the shape `[*leading, *places, *kernel]`. A window that is short repeats its last element."""
+
+    graph: GraphBuilder
+    shape: Shape
+    positions: list[Term]
+    genuine: Term
+    """False at the repeats."""
+    size: Term
+
+    @staticmethod
+    def adaptive(graph: GraphBuilder, source: Shape, result: Shape, rank: int) -> _Windows:
+        if product(source) == 0 or product(result) == 0:
+            raise Unsupported("pooling nothing")
+        pairs = list(zip(source[-rank:], result[-rank:], strict=True))
+        shape = (*result, *(n // m if n % m == 0 else n.ceildiv(m) + 1 for n, m in pairs))
+        starts, ends = [], []
+        for dim, (n, m) in enumerate(pairs, len(result) - rank):
+            place, (length, count) = graph.iota(shape, dim), (graph.tensor(x, DType.I64) for x in (n, m))
+            starts.append(place * length / count)
+            ends.append(((place + 1) * length + count - 1) / count)
+        return _Windows.between(graph, shape, starts, ends)
+
+    @staticmethod
+    def between(graph: GraphBuilder, shape: Shape, starts: Sequence[Term], ends: Sequence[Term]) -> _Windows:
+        positions, genuine, size = [], graph.full(True, DType.BOOL, shape), graph.full(1, DType.I64, shape)
+        for dim, (start, end) in enumerate(zip(starts, ends, strict=True), len(shape) - len(starts)):
+            position = start + graph.iota(shape, dim)
+            positions.append(position.apply("min", end - 1))
+            genuine, size = genuine & (position < end), size * (end - start)
+        return _Windows(graph, shape, positions, genuine, size)
+
+    @property
+    def sources(self) -> list[int | Term]:
+        return [*range(len(self.shape) - 2 * len(self.positions)), *self.positions]
+
+    @property
+    def kernel_dims(self) -> range:
+        return range(len(self.shape) - len(self.positions), len(self.shape))
+
+    def largest(self, x: Term) -> list[Term]:
+        graph, flat = self.graph, self.positions[0]
+        for position, size in zip(self.positions[1:], shape_of(x)[1 - len(self.positions) :], strict=True):
+            flat = flat * graph.tensor(size, DType.I64) + position
+        return position_of_largest(graph, graph.gather(x, self.sources, self.shape), flat, self.kernel_dims)
+
+
+def _adaptive(rank: int) -> None:
+    @lowers(f"adaptive_max_pool{rank}d")
+    def largest(call: Call, x: Term, size: Any) -> list[Term]:
+        return _Windows.adaptive(call.graph, shape_of(x), call.shape, rank).largest(x)
+
+    @lowers("_adaptive_avg_pool3d" if rank == 3 else "")
+    def mean(call: Call, x: Term, size: Any) -> Term:
+        graph, windows = call.graph, _Windows.adaptive(call.graph, shape_of(x), call.shape, rank)
+        values = graph.gather(x, windows.sources, windows.shape).cast(x.dtype.widened)
+        return graph.reduce(
+            windows.genuine.select(values / windows.size.cast(values.dtype), 0), "add", windows.kernel_dims
+        )[0]
+
+    @lowers(f"_adaptive_avg_pool{rank}d_backward")
+    def mean_gradient(call: Call, gradient: Term, x: Term) -> Term:
+        graph, wide = call.graph, gradient.dtype.widened
+        windows = _Windows.adaptive(graph, call.shape, shape_of(gradient), rank)
+        shares = graph.broadcast(gradient.cast(wide), range(rank_of(gradient)), windows.shape) / windows.size.cast(wide)
+        return graph.scatter(graph.full(0, wide, call.shape), windows.genuine.select(shares, 0), windows.sources, "add")
+
+    @lowers(f"fractional_max_pool{rank}d")
+    def fractional(call: Call, x: Term, kernel: Sequence[int], size: Any, samples: Term) -> list[Term]:
+        graph, first = call.graph, rank_of(x) - rank
+        if layout_of(x.value).count == 0 or x.dtype.widened is not x.dtype:
+            raise Unsupported("nothing to pool, or steps that eager takes in a narrow float")
+        shape, starts = (*call.shape, *(Expr.of(fixed(width)) for width in kernel)), []
+        for at, (width, n, m) in enumerate(zip(kernel, shape_of(x)[first:], call.shape[first:], strict=True)):
+            sample = graph.slice(samples, 2, at if rank == 3 else 1 - at, 1)  # eager's order differs with the rank
+            for dim in (0, 1):
+                sample = graph.slice(sample, dim, 0, (1, *call.shape)[first - 1 + dim])
+            sample = graph.broadcast(graph.reshape(sample, call.shape[:first]), range(first), shape)
+            place, room = graph.iota(shape, first + at), graph.tensor(n - width, DType.I64)
+            step = room.cast(x.dtype) / graph.tensor(m - 1, x.dtype)
+            start = ((place.cast(x.dtype) + sample) * step).cast(DType.I64) - (sample * step).cast(DType.I64)
+            starts.append((place < graph.tensor(m - 1, DType.I64)).select(start, room))
+        return _Windows.between(graph, shape, starts, [s + n for s, n in zip(starts, kernel, strict=True)]).largest(x)
+
+    @lowers(
+        f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward fractional_max_pool{rank}d_backward"
+    )
+    def largest_gradient(call: Call, gradient: Term, x: Term, *rest: Any) -> Term:
+        graph, leading = call.graph, call.shape[:-rank]
+        updates, positions = (graph.reshape(t, (*leading, product(shape_of(t)[-rank:]))) for t in (gradient, rest[-1]))
+        zeros = graph.full(0, call.dtype, (*leading, product(call.shape[-rank:])))
+        return graph.reshape(scattered(graph, zeros, updates, [*range(len(leading)), positions], "add"), call.shape)
+
+
+_adaptive(2)
+_adaptive(3)

@@ -1,0 +1,107 @@
+"""Attention and its gradients, as matrix products around a softmax."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.types import layout_of
+from toroid.frontends.pytorch.builder import GraphBuilder, Operand, Unsupported, shape_of
+from toroid.frontends.pytorch.lowerings.call import Call, Registry
+
+lowers = Registry()
+
+
+@dataclass(frozen=True)
+class _Heads:
+    """Several heads of the query may share one of the key and the value."""
+
+    graph: GraphBuilder
+    query: Term
+    key: Term
+    dropout: float
+    scale: Operand | None
+
+    def __post_init__(self) -> None:
+        if self.dropout or layout_of(self.key.value).count == 0:
+            raise Unsupported("attention with dropout, or with no keys")
+
+    def repeated(self, x: Term) -> Term:
+        (batch, groups, *rest), heads = shape_of(x), shape_of(self.query)[1]
+        if groups != heads:
+            x = self.graph.broadcast(x, (0, 1, 3, 4), (batch, groups, heads // groups, *rest))
+        return self.graph.reshape(x, (batch, heads, *rest))
+
+    def summed(self, x: Term) -> Term:
+        """The gradient of `repeated`."""
+        (batch, heads, *rest), groups = shape_of(x), shape_of(self.key)[1]
+        if groups == heads:
+            return x
+        return self.graph.reduce(self.graph.reshape(x, (batch, groups, heads // groups, *rest)), "add", [2])[0]
+
+    def factor(self) -> Term:
+        graph, wide = self.graph, self.query.dtype.widened
+        if self.scale is None:
+            return 1 / graph.tensor(shape_of(self.query)[3], wide).apply("sqrt")
+        return graph.tensor(self.scale, wide)
+
+    def scores(self, is_causal: bool, mask: Term | None) -> Term:
+        graph = self.graph
+        scores = graph.matmul(self.query, graph.swap(self.repeated(self.key), 2, 3)) * self.factor()
+        if mask is not None:
+            scores += mask.cast(scores.dtype)
+        if is_causal:
+            scores = (graph.iota(shape_of(scores), 3) <= graph.iota(shape_of(scores), 2)).select(scores, -math.inf)
+        return scores
+
+
+@lowers("_scaled_dot_product_flash_attention_for_cpu")
+def attention(
+    call: Call,
+    query: Term,
+    key: Term,
+    value: Term,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Term | None = None,
+    scale: Operand | None = None,
+) -> list[Term]:
+    """Gives the log-sum-exp that the backward operator expects, which the stock decomposition does not."""
+    graph, heads = call.graph, _Heads(call.graph, query, key, dropout_p, scale)
+    scores = heads.scores(is_causal, attn_mask)
+    # A row with every key masked gives zeros.
+    (top,) = graph.reduce(scores, "max", [3], keep=True)
+    top = top.apply("eq", -math.inf).select(0, top)
+    weights = (scores - top).apply("exp")
+    (total,) = graph.reduce(weights, "add", [3], keep=True)
+    total = total.apply("eq", 0).select(1, total)
+    output = graph.matmul(weights, heads.repeated(value).cast(weights.dtype)) / total
+    return [output, graph.reshape(top + total.apply("log"), call.results[1].shape)]
+
+
+@lowers("_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention_backward(
+    call: Call,
+    gradient: Term,
+    query: Term,
+    key: Term,
+    value: Term,
+    output: Term,
+    log_sum_exp: Term,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Term | None = None,
+    scale: Operand | None = None,
+) -> list[Term]:
+    graph, heads, wide = call.graph, _Heads(call.graph, query, key, dropout_p, scale), query.dtype.widened
+    scores = heads.scores(is_causal, attn_mask)
+    weights = (scores - graph.broadcast(log_sum_exp, range(3), shape_of(scores))).apply("exp")
+    (along_output,) = graph.reduce(gradient.cast(wide) * output.cast(wide), "add", [3], keep=True)
+    of_weights = graph.matmul(gradient, graph.swap(heads.repeated(value), 2, 3))
+    of_scores = weights * (of_weights - along_output) * heads.factor()
+    return [
+        graph.matmul(of_scores, heads.repeated(key).cast(wide)),
+        heads.summed(graph.matmul(graph.swap(of_scores, 2, 3), query.cast(wide))),
+        heads.summed(graph.matmul(graph.swap(weights, 2, 3), gradient.cast(wide))),
+    ]
