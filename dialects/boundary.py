@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.irdl import prop_def
@@ -31,7 +31,36 @@ class LiteralBase(Op):
 
 
 class LibraryCall(Op):
-    """An op that the array library runs, between kernels. Each result has memory of its own, laid out as its type."""
+    """An op that runs between kernels, outside compiled code. Each result has memory of its own, laid out as its type.
+
+    It may define sizes for the rest of `main`. Each name in `binds` then stands alone as a dimension of a result.
+    """
+
+    DEFAULTS: ClassVar[Mapping[str, Any]] = {"binds": ()}
+    binds = prop_def(Names)
+
+    def defines(self) -> Iterable[str]:
+        return self.binds.data
+
+    def bound_dimensions(self) -> dict[str, tuple[int, int]]:
+        """For each name that it binds, a result and a dimension."""
+        dims = ((size.name, (x.index, dim)) for x in self.results for dim, size in enumerate(layout_of(x).shape))
+        return {name: place for name, place in dims if name is not None and name in self.binds.data}
+
+    def verify_(self) -> None:
+        require(
+            set(self.binds.data) == set(self.bound_dimensions()), "a size that it binds must be a result's dimension"
+        )
+
+
+class ItemBase(LibraryCall):
+    """Read a size out of a tensor: `graph.item %count binds [n]`. A negative value is an error."""
+
+    HAS_EFFECT: ClassVar = True
+
+    def verify_(self) -> None:
+        require(layout_of(self.operands[0]) == Layout.of(DType.I64, ()), "the operand must be i64[]")
+        require(len(self.binds.data) == 1, "expected exactly one name to bind")
 
 
 class ExternBase(LibraryCall):
@@ -49,6 +78,7 @@ class ExternBase(LibraryCall):
         return map(Expr.of, sorted(self.template.sizes))
 
     def verify_(self) -> None:
+        super().verify_()
         require(self.template.operand_count <= len(self.operands), "the call names an operand that is missing")
 
 
@@ -58,6 +88,7 @@ class SeedBase(LibraryCall):
     HAS_EFFECT: ClassVar = True
 
     def verify_(self) -> None:
+        super().verify_()
         require(layout_of(self.results[0]) == Layout.of(DType.I64, ()), "the result must be i64[]")
 
 
@@ -67,11 +98,12 @@ class TransferBase(LibraryCall):
     It is in page-locked memory if the flags have `pinned`. With `non_blocking`, the host does not wait for it.
     """
 
-    DEFAULTS: ClassVar = {"flags": ()}
+    DEFAULTS: ClassVar = {"flags": (), "binds": ()}
     flags = prop_def(Names)
 
     def verify_(self) -> None:
         source, result = layout_of(self.operands[0]), layout_of(self.results[0])
+        super().verify_()
         require((source.dtype, source.shape) == (result.dtype, result.shape), "a transfer keeps the type and the shape")
         require(not result.overlaps, "the result's elements can't overlap")
         require({*self.flags.data} <= {"pinned", "non_blocking"}, "the flags are pinned and non_blocking")

@@ -1,7 +1,7 @@
 """The entry of a module, `func.func @main`, and what its signature says.
 
 A size symbol is bound by an argument in which it stands alone: as a dimension, as a stride, or as the
-whole of a `!graph.size`. Four attributes add to the signature:
+whole of a `!graph.size`; or by an op that `binds` it. Four attributes add to the signature:
 
 - `{toroid.overwrites = 0}` on a result: the value is written to argument 0 instead of being returned.
 - `{toroid.donated}` on an argument: the caller won't read it again, so its memory may be put to other use.
@@ -20,7 +20,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from toroid.dialects.errors import CompileError
 from toroid.dialects.index import Expr
-from toroid.dialects.op import types_of
+from toroid.dialects.op import Op, types_of
 from toroid.dialects.types import DEVICE_NAME, BufferType, SizeType, TensorType
 
 OVERWRITES = "toroid.overwrites"
@@ -36,6 +36,7 @@ def build_module(
     overwrites: Mapping[int, int],
     hints: Mapping[str, int],
     device: str | None = None,
+    bodies: Sequence[ModuleOp] = (),
 ) -> ModuleOp:
     """A module whose entry runs `block` and returns `results`."""
     block.add_op(ReturnOp(*results))
@@ -46,7 +47,7 @@ def build_module(
         main.attributes[HINTS] = DictionaryAttr({name: IntegerAttr(size, i64) for name, size in hints.items()})
     if device is not None:
         main.attributes[DEVICE] = StringAttr(device)
-    return ModuleOp([main])
+    return ModuleOp([*bodies, main])
 
 
 def defining_exprs(argument_type: Attribute) -> tuple[Expr, ...]:
@@ -65,9 +66,12 @@ class Entry:
         if len(self.func.body.blocks) != 1 or self.func.get_return_op() is None:
             raise CompileError("main must be one block that ends with func.return", self.func)
         self.block = self.func.body.block
-        self.sizes = tuple(
+        self.argument_sizes = tuple(
             dict.fromkeys(e.name for t in self.block.arg_types for e in defining_exprs(t) if e.name is not None)
         )
+        self.binders = {name: op for op in self.block.ops if isinstance(op, Op) for name in op.defines()}
+        """The sizes that depend on data, and the op that binds each."""
+        self.sizes = (*self.argument_sizes, *self.binders)
         hints = self.func.attributes.get(HINTS)
         given = hints.data if isinstance(hints, DictionaryAttr) else {}
         self.hints = {name: _integer(given.get(name), DEFAULT_HINT) for name in self.sizes}

@@ -43,6 +43,19 @@ class DivisionError(ZeroDivisionError, RuntimeError):
     """An integer was divided by zero."""
 
 
+class SizeError(ValueError, RuntimeError):
+    """The sizes are not ones that the program can work with. Where they come from data, eager's is a RuntimeError."""
+
+
+def size_error(at: Operation, needs: str, found: str) -> SizeError:
+    return SizeError(f"{requirement(at, needs)}, but {found}")
+
+
+def requirement(at: Operation, needs: str) -> str:
+    position = position_of(at)
+    return f"{'the program' if position is None else f'the op at {describe(position)}'} needs {needs}"
+
+
 def bounds_error(at: Operation) -> BoundsError:
     return BoundsError(f"index out of range: it is out of bounds{_suffix(at)}")
 

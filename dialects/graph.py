@@ -21,7 +21,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Dialect, OpResult, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 
-from toroid.dialects.boundary import AliasBase, ExternBase, LibraryCall, LiteralBase, SeedBase, TransferBase
+from toroid.dialects.boundary import AliasBase, ExternBase, ItemBase, LibraryCall, LiteralBase, SeedBase, TransferBase
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import Reduction, reduction_named
 from toroid.dialects.fields import Index, Indices, Int, Ints, Kind, Name, Scalar
@@ -29,6 +29,7 @@ from toroid.dialects.index import ZERO, Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.loop import NestOp, UpdateOp, check_update_kind
 from toroid.dialects.op import Op, require
+from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, WhileBase
 from toroid.dialects.syntax import format_condition, joined
 from toroid.dialects.types import Layout, Shape, SizeType, TensorType, dtype_of, layout_of
 
@@ -473,6 +474,37 @@ class TransferOp(TransferBase):
 
 
 @irdl_op_definition
+class ItemOp(ItemBase):
+    name = "graph.item"
+    input = operand_def(TensorType)
+
+
+class ControlOp(ControlBase):
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+
+
+@irdl_op_definition
+class CallOp(CallBase, ControlOp):
+    name = "graph.call"
+
+
+@irdl_op_definition
+class CondOp(CondBase, ControlOp):
+    name = "graph.cond"
+
+
+@irdl_op_definition
+class WhileOp(WhileBase, ControlOp):
+    name = "graph.while"
+
+
+@irdl_op_definition
+class ForOp(ForBase, ControlOp):
+    name = "graph.for"
+
+
+@irdl_op_definition
 class AliasOp(AliasBase):
     name = "graph.alias"
     input = operand_def(TensorType)
@@ -526,6 +558,11 @@ Graph = Dialect(
         ExternOp,
         SeedOp,
         TransferOp,
+        ItemOp,
+        CallOp,
+        CondOp,
+        WhileOp,
+        ForOp,
         AliasOp,
     ],
     [TensorType, SizeType],

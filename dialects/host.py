@@ -27,11 +27,12 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from toroid.dialects.boundary import AliasBase, ExternBase, LibraryCall, LiteralBase, SeedBase, TransferBase
+from toroid.dialects.boundary import AliasBase, ExternBase, ItemBase, LibraryCall, LiteralBase, SeedBase, TransferBase
 from toroid.dialects.fields import Conditions, Index
 from toroid.dialects.index import Expr, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.op import Op, require, require_types
+from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, WhileBase
 from toroid.dialects.types import BufferType, Layout, SizeType, layout_of
 
 ALIGNMENT = 64
@@ -184,6 +185,37 @@ class ReplayOp(Op):
 
 
 @irdl_op_definition
+class ItemOp(ItemBase):
+    name = "host.item"
+    input = operand_def(BufferType)
+
+
+class ControlOp(ControlBase):
+    inputs = var_operand_def(BufferType)
+    outputs = var_result_def(BufferType)
+
+
+@irdl_op_definition
+class CallOp(CallBase, ControlOp):
+    name = "host.call"
+
+
+@irdl_op_definition
+class CondOp(CondBase, ControlOp):
+    name = "host.cond"
+
+
+@irdl_op_definition
+class WhileOp(WhileBase, ControlOp):
+    name = "host.while"
+
+
+@irdl_op_definition
+class ForOp(ForBase, ControlOp):
+    name = "host.for"
+
+
+@irdl_op_definition
 class AliasOp(AliasBase):
     name = "host.alias"
     input = operand_def(BufferType)
@@ -220,6 +252,11 @@ Host = Dialect(
         ExternOp,
         SeedOp,
         TransferOp,
+        ItemOp,
+        CallOp,
+        CondOp,
+        WhileOp,
+        ForOp,
         SynchronizeOp,
         CaptureOp,
         ReplayOp,

@@ -1,6 +1,6 @@
 """Verify a whole module: each op, and what no op can see alone.
 
-- A module holds one `func.func`, named `main`, and any number of kernels with distinct names.
+- A module holds one `func.func`, named `main`, and any number of kernels and of modules, with distinct names.
 - Each op stands at its own level: on tensors or buffers in `main`, on scalars in a nest, on tiles in a kernel.
 - Values and names are defined before they are used, and a name never hides another.
 - `main` works on tensors or on buffers, not on both, and computes only on its own device.
@@ -21,6 +21,7 @@ from toroid.dialects.boundary import AliasBase, LibraryCall
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.op import Op, require, require_types
+from toroid.dialects.subprograms import subprograms_of
 from toroid.dialects.types import BufferType, SizeType, TensorType, TileType, format_type, names_in
 
 _DEVICE_BLIND = LibraryCall | AliasBase | ReturnOp | host.AllocOp | host.CopyOp | host.FreeOp
@@ -37,14 +38,21 @@ def verify(module: ModuleOp) -> None:
         for argument_type in entry.block.arg_types:
             valid = isinstance(argument_type, TensorType | BufferType | SizeType)
             require(valid, f"an argument is a tensor, a buffer or a size, not {format_type(argument_type)}")
-            _check_names(names_in(argument_type), set(entry.sizes))
+            _check_names(names_in(argument_type), set(entry.argument_sizes))
+    bodies = list(subprograms_of(module).values())
+    for body in bodies:
+        verify(body)
     for op in module.ops:
+        if op in bodies:
+            continue
         if op is entry.func:
-            _verify_block(entry.block, "main", set(), set(entry.sizes))
+            _verify_block(entry.block, "main", set(), set(entry.argument_sizes))
         elif isinstance(op, kernel.FuncOp) and kernels[op.symbol.data] is op:
             _verify_op(op, "kernel", set(), set(entry.sizes))
         else:
-            raise CompileError(f"{op.name}: a module holds only main and kernels with distinct names", op)
+            raise CompileError(
+                f"{op.name}: a module holds only main and kernels with distinct names, and named modules", op
+            )
     for function in kernels.values():
         with _blaming(function):
             function.verify_alternatives(kernels)
@@ -101,7 +109,7 @@ def _verify_op(op: Operation, inner_level: str, values: set[SSAValue], names: se
         for expr in op.exprs():
             _check_names(expr.names.difference(op.ambient_names()), names)
         for value_type in (*op.result_types, *(t for region in op.regions for t in region.block.arg_types)):
-            _check_names(names_in(value_type), names)
+            _check_names(names_in(value_type).difference(op.defines()), names)
 
 
 def _check_fresh(bound: list[str], names: set[str]) -> None:

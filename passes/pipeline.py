@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from toroid.dialects.subprograms import all_programs
 from toroid.passes.context import PassContext
 from toroid.passes.cse import CommonSubexpressions
 from toroid.passes.dce import DeadCode
@@ -110,6 +111,7 @@ def run(
     after_each: Callable[[ModulePass], None] | None = None,
 ) -> None:
     for each in passes:
-        each.apply(context, module)
+        for program in list(all_programs(module)):
+            each.apply(context, program)
         if after_each is not None:
             after_each(each)

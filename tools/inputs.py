@@ -35,8 +35,10 @@ def _load(path: str) -> Any:
 
 def random_arguments(entry: Entry, given_sizes: Mapping[str, int], seed: int) -> list[Any]:
     """Floats are standard normal. Integers are 1 to 3, which suits most indices and all divisors."""
-    if unknown := sorted(set(given_sizes) - set(entry.sizes)):
-        raise UsageError(f"the program has no size {unknown[0]}; its sizes are: {', '.join(entry.sizes) or 'none'}")
+    if unknown := sorted(set(given_sizes) - set(entry.argument_sizes)):
+        raise UsageError(
+            f"the program has no size {unknown[0]}; its sizes are: {', '.join(entry.argument_sizes) or 'none'}"
+        )
     sizes, generator = {**entry.hints, **given_sizes}, np.random.default_rng(seed)
     return [
         defining_exprs(x.type)[0].evaluate(sizes)

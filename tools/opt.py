@@ -19,12 +19,13 @@ from xdsl.passes import ModulePass, PassPipeline
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from toroid.dialects.errors import CompileError, source_location
+from toroid.dialects.subprograms import all_programs
 from toroid.dialects.target import GPUS, MACHINES, Gpu, Target
 from toroid.dialects.text import is_blank, parse, to_text
 from toroid.dialects.verify import verify
 from toroid.passes.choices import Choices
 from toroid.passes.context import PassContext
-from toroid.passes.pipeline import PASSES, PIPELINES, resolve
+from toroid.passes.pipeline import PASSES, PIPELINES, resolve, run
 from toroid.tools.common import UsageError, exit_status, read_source, refuse
 from toroid.tools.expectations import mismatches
 
@@ -73,14 +74,21 @@ class ToroidOpt(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         self.machine = Target.named(self.args.machine)
-        self.ctx = PassContext(Choices(self.machine, Gpu.named(self.args.gpu)))
+        self.ctx = self._context = PassContext(Choices(self.machine, Gpu.named(self.args.gpu)))
         for path in self.args.load:
             self.known_passes.update((each.name, each) for each in _passes_in(Path(path)))
         try:
             passes = resolve(self.args.print_pipeline or self.args.passes, self.known_passes)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        self.pipeline = PassPipeline(tuple(passes), self._between_passes)
+        self.pipeline = PassPipeline(tuple(passes))
+
+    def apply_passes(self, prog: ModuleOp) -> bool:
+        passes = self.pipeline.passes
+        for previous, following in zip((None, *passes), (*passes, None), strict=True):
+            self._between_passes(previous, prog, following)
+            run([following] if following else [], self._context, prog)
+        return True
 
     def _between_passes(self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None) -> None:
         if previous is not None:
@@ -136,8 +144,9 @@ class ToroidOpt(xDSLOptMain):
         from toroid.backends.llvm.compiler import to_assembly
         from toroid.backends.llvm.program import HostProgram, print_module
 
-        text = print_module(HostProgram(module), self.machine)
-        output.write(to_assembly(text, self.machine) if self.args.target == "asm" else text)
+        for program in all_programs(module):
+            text = print_module(HostProgram(program), self.machine)
+            output.write(to_assembly(text, self.machine) if self.args.target == "asm" else text)
 
     def _emit_triton(self, module: ModuleOp, output: IO[str]) -> None:
         from toroid.backends.triton.module import PythonModule

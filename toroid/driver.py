@@ -21,6 +21,7 @@ from toroid.dialects import text
 from toroid.dialects.boundary import ExternBase
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError, describe, position_of
+from toroid.dialects.subprograms import all_programs
 from toroid.dialects.target import Target
 from toroid.dialects.verify import verify
 from toroid.options import Options
@@ -117,7 +118,7 @@ def fall_back(what: str, at: Any, options: Options) -> None:
 
 
 def _report_externs(module: ModuleOp, options: Options) -> None:
-    externs = [op for op in Entry(module).block.ops if isinstance(op, ExternBase)]
+    externs = [op for each in all_programs(module) for op in Entry(each).block.ops if isinstance(op, ExternBase)]
     seen = set()
     for op in externs:
         if (name := op.template.name) not in seen:

@@ -13,7 +13,7 @@ from toroid.backends.interpreter.graph import run_graph_op
 from toroid.backends.interpreter.kernel import run_kernel
 from toroid.backends.interpreter.loop import run_nest
 from toroid.backends.runtime.arrays import NUMPY, Arrays
-from toroid.backends.runtime.extern import library_call
+from toroid.backends.runtime.library import library_calls
 from toroid.backends.runtime.literals import literal_array
 from toroid.backends.runtime.signature import Sizes, check_requirements, check_runs_on_cpu
 from toroid.dialects import graph, host, kernel, loop
@@ -27,7 +27,7 @@ class Interpreter:
         check_runs_on_cpu(module)
         self.entry = Entry(module)
         self.kernels = kernel.kernels_of(module)
-        self.externs = {op: library_call(op) for op in self.entry.block.ops if isinstance(op, LibraryCall)}
+        self.externs = library_calls(self.entry, Interpreter)
         self.arena_bytes = host.arena_bounds(self.entry.block)
         self.last_user: dict[SSAValue, Operation] = {
             operand: op for op in self.entry.block.ops for inner in op.walk() for operand in inner.operands
@@ -39,7 +39,7 @@ class Interpreter:
 
 class _Call:
     def __init__(self, program: Interpreter, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> None:
-        self.program, self.arrays, self.arguments, self.sizes = program, arrays, arguments, sizes
+        self.program, self.arrays, self.arguments, self.sizes = program, arrays, arguments, dict(sizes)
         self.arena = np.zeros(max((end.evaluate(sizes) for end in program.arena_bytes), default=0), np.uint8)
         self.values: dict[SSAValue, Any] = {
             value: argument if isinstance(value.type, SizeType) else arrays.to_numpy(argument)

@@ -61,6 +61,13 @@ class Arrays(ABC):
     def seed(self) -> Any:
         """A random i64 with no dimensions."""
 
+    @abstractmethod
+    def owner(self, array: Any) -> int:
+        """A number that is the same for all the views of one block of memory."""
+
+    @abstractmethod
+    def stacked(self, parts: Sequence[Any]) -> Any: ...
+
     def footprint(self, array: Any) -> Any:
         """A NumPy array over the same addresses, which may be compared but not read."""
         return array
@@ -108,6 +115,14 @@ class NumpyArrays(Arrays):
 
     def note_write(self, array: Any) -> None:
         """NumPy keeps no record."""
+
+    def owner(self, array: Any) -> int:
+        while getattr(array, "base", None) is not None:
+            array = array.base
+        return int(array.untyped_storage().data_ptr()) if hasattr(array, "untyped_storage") else id(array)
+
+    def stacked(self, parts: Sequence[Any]) -> Any:
+        return np.stack(parts)
 
     def seed(self) -> Any:
         if "torch" in sys.modules:
@@ -160,6 +175,12 @@ class TorchArrays(Arrays):
 
     def note_write(self, array: Any) -> None:
         self.torch.autograd.graph.increment_version(array)
+
+    def owner(self, array: Any) -> int:
+        return int(array.untyped_storage().data_ptr())
+
+    def stacked(self, parts: Sequence[Any]) -> Any:
+        return self.torch.stack([part.detach() for part in parts])
 
     def seed(self) -> Any:
         return self.torch.randint(SEED_LIMIT, (), device=self._cpu)

@@ -13,7 +13,7 @@ from toroid.backends.runtime.arrays import Arrays, Description, same_strides
 from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.elem import AsmOp
 from toroid.dialects.entry import Entry, defining_exprs
-from toroid.dialects.errors import CompileError, describe, position_of
+from toroid.dialects.errors import CompileError, size_error
 from toroid.dialects.index import Expr
 from toroid.dialects.op import Op
 from toroid.dialects.syntax import format_condition, joined
@@ -150,10 +150,8 @@ def _may_share(arrays: Arrays, left: Any, right: Any) -> bool:
 def check_requirements(op: Op, conditions: Sequence[Expr], sizes: Sizes) -> None:
     for condition in conditions:
         if condition.evaluate(sizes) < 0:
-            position = position_of(op)
-            where = "the program" if position is None else f"the op at {describe(position)}"
             known = joined(f"{name} = {sizes[name]}" for name in sorted(condition.names))
-            raise ValueError(f"{where} needs {format_condition(condition)}, but the arguments give {known}")
+            raise size_error(op, format_condition(condition), f"the arguments give {known}")
 
 
 def check_runs_on_cpu(module: ModuleOp) -> None:

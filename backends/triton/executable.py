@@ -46,7 +46,7 @@ class TritonExecutable:
         require_triton()
         self.printed = PythonModule(module)
         entry = self.printed.entry
-        for op in entry.block.ops:
+        for op in module.walk():
             if isinstance(op, ExternBase):
                 ExternCall(op)  # refuses what is not an operator, or writes to its operands
         own = (x.index for x in entry.block.args if not isinstance(x.type, SizeType) and not layout_of(x).device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from toroid.backends.runtime.arrays import SEED_LIMIT
@@ -11,8 +12,9 @@ from toroid.backends.triton.launch import Launchable
 from toroid.backends.triton.library import words_in
 from toroid.backends.triton.python import Names, indented, listed, string, tidy, torch_type, tupled
 from toroid.dialects import host
+from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError, describe, position_of
+from toroid.dialects.errors import CompileError, requirement
 from toroid.dialects.index import Atom, Call, Expr
 from toroid.dialects.syntax import format_condition
 from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
@@ -32,9 +34,11 @@ def python_size(expr: Expr, names: Mapping[str, str]) -> str:
 
 
 class HostPrinter:
-    def __init__(self, entry: Entry, kernels: Mapping[str, Launchable], names: Names) -> None:
+    def __init__(
+        self, entry: Entry, kernels: Mapping[str, Launchable], bodies: Mapping[ModuleOp, str], names: Names
+    ) -> None:
         """One set of names serves the module and the locals of these functions, so neither hides the other."""
-        self.entry, self.kernels, self.names = entry, kernels, names
+        self.entry, self.kernels, self.bodies, self.names = entry, kernels, bodies, names
         self.variables: dict[SSAValue, str] = {x: names.fresh(x.name_hint or f"arg{x.index}") for x in entry.block.args}
         self.sizes = {size: names.fresh(size) for size in entry.sizes}
         self.globals: list[str] = []
@@ -74,26 +78,39 @@ class HostPrinter:
         fixed = "default_device()" if self.entry.device is None else f"torch.device({string(self.entry.device)})"
         return [*lines, f"device = {self.variables[own[0]]}.device" if own else f"device = {fixed}"]
 
+    def _run(self, name: str, first: Sequence[str], conform: Sequence[str] = ()) -> tuple[str, int]:
+        """The function, and how many results it has."""
+        entry = self.entry
+        statements = self._statements(list(entry.block.ops)[:-1])
+        results = [self.variables[x] for at, x in enumerate(entry.returns.operands) if at not in entry.overwrites]
+        lines = [
+            *first,
+            *self._bindings(),
+            *conform,
+            *self._requirements(None),
+            "with on(device):",
+            *indented(statements),
+        ]
+        header = f"def {name}({listed(self.variables[argument] for argument in entry.block.args)}):"
+        return "\n".join([header, *indented([*lines, f"return {tupled(results)}"])]), len(results)
+
+    def body(self, name: str) -> str:
+        """A subprogram. Its caller knows only the ranks of its arguments."""
+        tensors = [(self.variables[x], layout_of(x)) for x in self.entry.block.args if not isinstance(x.type, SizeType)]
+        return self._run(name, (), [f"{x} = owned({x}, {self._described(layout)})" for x, layout in tensors])[0]
+
     def functions(self) -> list[str]:
         entry = self.entry
         parameters = listed(self.variables[argument] for argument in entry.block.args)
-        body = self._statements(list(entry.block.ops)[:-1])
-        results = [self.variables[x] for at, x in enumerate(entry.returns.operands) if at not in entry.overwrites]
-        run = [
-            '"""Trusts its arguments, and returns a tuple."""',
-            *self._bindings(),
-            "with on(device):",
-            *indented(body),
-            f"return {tupled(results)}",
-        ]
+        run, count = self._run("run", ['"""Trusts its arguments, and returns a tuple."""'])
         call = [
             '"""Checks its arguments. Returns one result bare, and several as a tuple."""',
             *self._bindings(),
             *(line for argument in entry.block.args for line in self._checks(argument)),
-            f"return run({parameters})" + "[0]" * (len(results) == 1),
+            f"return run({parameters})" + "[0]" * (count == 1),
         ]
         return [
-            "\n".join([f"def run({parameters}):", *indented(run)]),
+            run,
             "\n".join([f"def call({parameters}):", *indented(call)]),
         ]
 
@@ -114,7 +131,7 @@ class HostPrinter:
                 examples.append(
                     f"example({self._described(layout_of(argument))}, {self._device(layout_of(argument))}),"
                 )
-        hints = [f"{name} = {entry.hints[size]}" for size, name in self.sizes.items()]
+        hints = [f"{name} = {entry.hints[size]}" for size, name in self.sizes.items() if size not in entry.binders]
         lines = [*hints, "device = default_device()", "benchmark(", *indented(["call,", *examples]), ")"]
         return "\n".join(['if __name__ == "__main__":', *indented(lines)])
 
@@ -142,8 +159,15 @@ class HostPrinter:
                 return [self.kernels[op.callee.data].statement(operands, self.size)]
             case host.CopyOp():
                 return [f"{operands[1]}.detach().copy_({operands[0]}.detach())"]
-            case host.RequireOp():
-                return [line for condition in op.conditions.data for line in self._requirement(op, condition)]
+            case host.ItemOp():
+                (name,) = op.binds.data
+                return [
+                    f"{self.sizes[name]} = {operands[0]}.item()",
+                    *self._requirement(op, Expr.of(name)),
+                    *self._requirements(op),
+                ]
+            case host.ControlOp():
+                return self._control(op, operands)
             case host.SizeOp():
                 assert isinstance(op.result.type, SizeType)
                 return [f"{self._new(op.result)} = {self.size(op.result.type.data)}"]
@@ -180,22 +204,53 @@ class HostPrinter:
         where = f"{self._geometry(layout)}, {self.size(op.at.data // layout.dtype.size)}"
         return [*lines, f"{self._new(op.result)} = {self._arena_views[layout.dtype]}.as_strided({where})"]
 
-    def _requirement(self, op: Operation, condition: Expr) -> list[str]:
-        position = position_of(op)
-        where = "the program" if position is None else f"the op at {describe(position)}"
-        message = f"{where} needs {format_condition(condition)}"
-        return [f"if {self.size(condition)} < 0:", f"    raise ValueError({string(message)})"]
+    def _requirements(self, binder: Operation | None) -> list[str]:
+        """The checks that can be made once an op has bound its sizes, or at the start, before any kernel needs them."""
+        order = list(self.entry.binders.items())
 
-    def _extern(self, op: host.ExternOp, operands: Sequence[str]) -> list[str]:
-        template, outputs = op.template, self.names.fresh("outputs")
-        arguments = template.spelled(operands, self.sizes)
-        lines = [f"{outputs} = {tidy(f'extern(torch.ops.{template.name}, {arguments})')}"]
-        others = list(dict.fromkeys(operands))
-        for at, result in zip(template.kept or range(len(op.results)), op.results, strict=False):
+        def last_binder(condition: Expr) -> Operation | None:
+            return next((op for name, op in reversed(order) if name in condition.names), None)
+
+        required = [
+            (op, each) for op in self.entry.block.ops if isinstance(op, host.RequireOp) for each in op.conditions.data
+        ]
+        return [line for op, each in required if last_binder(each) is binder for line in self._requirement(op, each)]
+
+    def _requirement(self, op: Operation, condition: Expr) -> list[str]:
+        message = requirement(op, format_condition(condition))
+        return [f"if {self.size(condition)} < 0:", f"    raise SizeError({string(message)})"]
+
+    def _results(self, op: LibraryCall, outputs: str, kept: Sequence[int], operands: Sequence[str]) -> list[str]:
+        """Take an op's results, and the sizes that it binds, from a list."""
+        sources, others = op.bound_dimensions().items(), list(dict.fromkeys(operands))
+        lines = [f"{self.sizes[name]} = {outputs}[{kept[at]}].size({dim})" for name, (at, dim) in sources]
+        for at, result in zip(kept, op.results, strict=False):
             given = listed([f"{outputs}[{at}]", self._described(layout_of(result)), *others])
             lines.append(f"{self._new(result)} = owned({given})")
             others.append(self.variables[result])
-        return [*lines, f"del {outputs}"]
+        return [*lines, f"del {outputs}", *(self._requirements(op) if sources else ())]
+
+    def _extern(self, op: host.ExternOp, operands: Sequence[str]) -> list[str]:
+        template, outputs = op.template, self.names.fresh("outputs")
+        call = tidy(f"extern(torch.ops.{template.name}, {template.spelled(operands, self.sizes)})")
+        return [f"{outputs} = {call}", *self._results(op, outputs, template.kept or range(len(op.results)), operands)]
+
+    def _control(self, op: host.ControlOp, operands: Sequence[str]) -> list[str]:
+        callees, outputs = [self.bodies[body] for body in op.bodies()], self.names.fresh("outputs")
+        arguments = [*operands, *map(self.size, op.sizes.data)]
+        if isinstance(op, host.CondOp):
+            call = f"({callees[0]} if {operands[0]}.item() else {callees[1]})({listed(arguments[1:])})"
+        elif isinstance(op, host.WhileOp):
+            state, fixed = tupled(arguments[: len(op.results)]), tupled(arguments[len(op.results) :])
+            call = f"while_loop({listed(callees)}, {state}, {fixed}, stacked={bool(op.stacked.data)})"
+        elif isinstance(op, host.ForOp):
+            first, end = op.carried.data, op.carried.data + op.sliced.data
+            groups = map(tupled, (arguments[:first], arguments[first:end], arguments[end:]))
+            stacks = listed(self._empty(layout_of(result)) for result in op.results[first:])
+            call = f"for_loop({callees[0]}, {listed(groups)}, [{stacks}])"
+        else:
+            call = f"{callees[0]}({listed(arguments)})"
+        return [f"{outputs} = {call}", *self._results(op, outputs, range(len(op.results)), operands)]
 
     def _alias(self, op: host.AliasOp, source: str) -> str:
         if op.offset.data == 0 and op.result.type == op.input.type:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from toroid.backends.triton.body import Helpers
 from toroid.backends.triton.kernel import Descriptor, KernelBody, Parameter, grid_dimensions
@@ -16,10 +16,15 @@ from toroid.dialects.types import dtype_of, format_type
 
 class Launchable:
     def __init__(
-        self, functions: Sequence[kernel.FuncOp], launches: Sequence[host.LaunchOp], names: Names, helpers: Helpers
+        self,
+        functions: Sequence[kernel.FuncOp],
+        launches: Sequence[host.LaunchOp],
+        hints: Mapping[str, int],
+        names: Names,
+        helpers: Helpers,
     ) -> None:
         """`functions` are a kernel and its alternatives. `names` are the module's."""
-        self.functions, self._launches = functions, launches
+        self.functions, self._launches, self.hints = functions, launches, hints
         self._reaches = list(dict.fromkeys(function.reach.data for function in functions))
         fixed = [reach.constant for reach in self._reaches if reach.constant is not None]
         self._wide = (

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +27,7 @@ from triton.runtime.jit import JITFunction
 from toroid.backends.runtime.arrays import torch_arrays
 from toroid.backends.triton.executable import load
 from toroid.backends.triton.module import PythonModule
+from toroid.dialects.index import Expr
 from toroid.dialects.target import Gpu
 from toroid.dialects.types import layout_of
 
@@ -50,20 +51,24 @@ class Binary:
 
 def compile_offline(printed: PythonModule, gpu: Gpu, *, offset: int = 0) -> list[Binary]:
     """For the typical sizes, and buffers that start `offset` elements past an aligned address."""
-    namespace, hints, binaries = vars(load(printed.source, interpreted=False)), printed.entry.hints, list[Binary]()
+    namespace, binaries = vars(load(printed.source, interpreted=False)), list[Binary]()
     if not gpu.arch.startswith("sm_") and "STRICT" in namespace:
         with mock.patch.object(torch.version, "hip", "any"):
             namespace["STRICT"] = namespace["strict_options"]()
     with _pretending(gpu, binaries):
         for launchable in printed.kernels.values():
-            buffers = {}
+            buffers, hints = {}, launchable.hints
             for argument in launchable.functions[0].block.args:
                 layout = layout_of(argument)
                 dtype, (shape, strides) = torch_arrays().torch_dtypes[layout.dtype], layout.evaluate(hints)
                 memory = torch.empty(offset + max(layout.span.evaluate(hints), 1), dtype=dtype, device="meta")
                 buffers[f"_{argument.index}"] = memory.as_strided(shape, strides, offset)
-            exec(launchable.statement(list(buffers), lambda size: str(size.evaluate(hints))), namespace | buffers)
+            exec(launchable.statement(list(buffers), partial(_typical, hints)), namespace | buffers)
     return binaries
+
+
+def _typical(hints: Mapping[str, int], size: Expr) -> str:
+    return str(size.evaluate(hints))
 
 
 @contextmanager

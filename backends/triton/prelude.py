@@ -147,13 +147,34 @@ def extern(operator: Any, *args: Any, **kwargs: Any) -> list[Any]:
 
 
 def owned(result: torch.Tensor, dtype: torch.dtype, shape: Dims, strides: Dims, *others: torch.Tensor) -> torch.Tensor:
-    """A result of ATen's as the kernels expect it: with these strides, and sharing no memory with the others."""
+    """A tensor as the kernels expect it: with these strides, and sharing no memory with the others."""
     if (result.dtype, result.shape) != (dtype, shape):
-        raise RuntimeError(f"ATen gave {result.dtype} {tuple(result.shape)}, but the program expects {dtype} {shape}")
+        raise RuntimeError(f"got {result.dtype} {tuple(result.shape)}, but the program expects {dtype} {shape}")
     storages = {other.untyped_storage().data_ptr() for other in others}
     if has_strides(result, strides) and result.untyped_storage().data_ptr() not in storages:
         return result
-    return torch.empty_strided(shape, strides, dtype=dtype, device=result.device).copy_(result)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=result.device).copy_(result.detach())
+
+
+class SizeError(ValueError, RuntimeError):
+    """The sizes are not ones that the program can work with."""
+
+
+def while_loop(condition: Any, step: Any, state: Any, fixed: Any, stacked: bool) -> Any:
+    history = []
+    while condition(*state, *fixed)[0].item():
+        state = step(*state, *fixed)
+        history += [state] * stacked
+    return [torch.stack(steps).detach() for steps in zip(*history or [state], strict=True)] if stacked else state
+
+
+def for_loop(step: Any, state: Any, sliced: Any, fixed: Any, stacks: Any) -> Any:
+    for at in range(len(sliced[0])):
+        results = step(*state, *(each[at] for each in sliced), *fixed)
+        for stack, result in zip(stacks, results[len(state) :], strict=True):
+            stack[at] = result.detach()
+        state = results[: len(state)]
+    return [*state, *stacks]
 
 
 class Literal:

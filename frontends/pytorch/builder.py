@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
@@ -45,8 +45,10 @@ def _check_convertible(value: object, dtype: DType) -> None:
 
 
 class GraphBuilder:
-    def __init__(self, block: Block, hints: Mapping[str, int], *, on_gpu: bool = False) -> None:
+    def __init__(self, block: Block, hints: Mapping[str, int], late: Set[str], *, on_gpu: bool) -> None:
         self.block = block
+        self.late = late
+        """The sizes that depend on data."""
         self.on_gpu = on_gpu
         self.hints = hints
         self.location: LocationAttr = UnknownLoc()
@@ -68,6 +70,8 @@ class GraphBuilder:
     def is_negative(self, size: ExprLike) -> bool:
         """PyTorch guards on a sign before it depends on it, so the traced sign holds. It is checked again."""
         size = Expr.of(size)
+        if not size.names.isdisjoint(self.late) and not self.ranges.proves(size) and not self.ranges.refutes(size):
+            raise Unsupported("a position whose sign depends on data")
         negative = bool(size.evaluate(self.hints) < 0)
         self.require(-size - 1 if negative else size)
         return negative
@@ -103,7 +107,7 @@ class GraphBuilder:
         return tuple(min(sizes, key=lambda s: (s == 1, self._is_one(s))) for sizes in zip(*shapes, strict=True))
 
     def _is_one(self, size: Expr) -> bool:
-        return bool(size.evaluate(self.hints) == 1)
+        return size.names.isdisjoint(self.late) and bool(size.evaluate(self.hints) == 1)
 
     def expand(self, x: Term, shape: Shape) -> Term:
         """Broadcast as NumPy does, aligning the last dimensions."""

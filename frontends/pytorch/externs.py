@@ -14,12 +14,19 @@ from toroid.dialects.elementwise.term import Term
 from toroid.dialects.extern import format_size
 from toroid.dialects.types import Layout, TensorType
 from toroid.frontends.pytorch.builder import Unsupported
+from toroid.frontends.pytorch.metadata import Symbols
 from toroid.frontends.pytorch.operators import Operators
 
 
 def _dense(layout: Layout) -> Layout:
     """Eager's strides where they have no gaps, since an operator's results often follow them."""
     return layout if layout.dense_order is not None else Layout.of(layout.dtype, layout.shape, device=layout.device)
+
+
+def result_layouts(symbols: Symbols, results: Sequence[torch.Tensor]) -> tuple[list[Layout], tuple[str, ...]]:
+    """And the sizes that are first known from these results."""
+    binds = symbols.bind_dimensions(results)
+    return [_dense(symbols.layout(result)) for result in results], binds
 
 
 def call_extern(
@@ -51,9 +58,12 @@ def call_extern(
         raise Unsupported(f"{op} with an argument of type {type(argument).__name__}")
 
     listed = ", ".join([*map(spelled, args), *(f"{name}={spelled(value)}" for name, value in kwargs.items())])
+    if any(symbols.has_new_dimension(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)):
+        used = range(len(leaves))
     kept = [at for at in used if isinstance(leaves[at], torch.Tensor)]
     selection = "" if len(kept) == len(leaves) else f"[{', '.join(map(str, kept)) or '()'}]"
-    types = [TensorType(_dense(symbols.layout(leaves[at]))) for at in kept]
-    extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{op}({listed}){selection}")
+    layouts, binds = result_layouts(symbols, [leaves[at] for at in kept])
+    types = list(map(TensorType, layouts))
+    extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{op}({listed}){selection}", binds=binds)
     results = dict(zip(kept, builder.insert(extern), strict=True))
     return [results.get(at) for at in range(len(leaves))]

@@ -15,7 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, graph, host
@@ -25,13 +25,16 @@ from toroid.dialects.entry import Entry, build_module
 from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
+from toroid.frontends.pytorch.control_flow import PLANS, Body, lower_control
 from toroid.frontends.pytorch.externs import call_extern
 from toroid.frontends.pytorch.metadata import Symbols, location_of, own_device
 from toroid.frontends.pytorch.operators import Operators
+from toroid.frontends.pytorch.scalars import conditions_of, count_chosen, read_item, truth_tensor
 
 aten = torch.ops.aten
 _log = logging.getLogger("toroid")
 
+_ALREADY_CHECKED = (aten._assert_tensor_metadata, aten.sym_constrain_range, aten.sym_constrain_range_for_size)
 _READS_STORAGE = ("as_strided", "resize", "set")
 """The operators whose names start with these see a tensor's storage, and not only its elements."""
 
@@ -48,9 +51,9 @@ class Imported:
 class UnsupportedGraph(Exception):
     """Something that not even an extern call can stand for."""
 
-    def __init__(self, what: Unsupported, node: Node | None) -> None:
+    def __init__(self, what: Unsupported, location: LocationAttr | None) -> None:
         super().__init__(str(what))
-        self.location = None if node is None else location_of(node)
+        self.location = location
 
 
 def import_graph(
@@ -65,19 +68,14 @@ def import_graph(
     `input_views` has the outputs that are views of an input though the graph does not show it: for each, the
     input's position and the traced view.
     """
-    node = None
+    importer = None
     try:
         importer = _Importer(module, may_guard)
-        for node in module.graph.nodes:
-            importer.builder.location = location_of(node)
-            if node.op == "output":
-                imported = importer.finish(tree_leaves(node.args[0]), input_views or {})
-                Entry(imported.module).donate(importer.unshared(donated))
-                return imported
-            importer.visit(node)
+        imported = importer.finish(importer.visit_all(), input_views or {})
     except Unsupported as what:
-        raise UnsupportedGraph(what, node) from None
-    raise ValueError("the graph has no output")
+        raise UnsupportedGraph(what, importer and importer.builder.location) from None
+    Entry(imported.module).donate(importer.unshared(donated))
+    return imported
 
 
 def _traced(node: Node) -> Any:
@@ -99,51 +97,81 @@ def _root(node: Node) -> Node:
 
 
 class _Importer:
-    def __init__(self, module: GraphModule, may_guard: bool) -> None:
-        self.module = module
+    def __init__(self, module: GraphModule, may_guard: bool, outer: Symbols | None = None) -> None:
+        self.module, self.may_guard = module, may_guard
+        self.bodies: dict[tuple[GraphModule, int], tuple[Body, ModuleOp]] = {}
+        """By the subgraph, and how many sizes were known at its call."""
         self.placeholders = list(module.graph.find_nodes(op="placeholder"))
         leaves = (leaf for node in module.graph.nodes for leaf in tree_leaves(_traced(node)))
         traced = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        self.symbols = Symbols([_traced(node) for node in self.placeholders], own_device(traced))
-        block = Block(arg_types=[argument_type for _, _, argument_type in self.symbols.arguments])
-        self.builder = GraphBuilder(block, self.symbols.hints, on_gpu=self.symbols.device.type == "cuda")
+        self.symbols = Symbols(
+            [_traced(node) for node in self.placeholders], outer.device if outer else own_device(traced), outer
+        )
+        inherited = [SizeType(Expr.of(name)) for name in self.symbols.inherited]
+        block = Block(arg_types=[*(argument_type for _, _, argument_type in self.symbols.arguments), *inherited])
+        self.builder = GraphBuilder(
+            block, self.symbols.hints, self.symbols.late, on_gpu=self.symbols.device.type == "cuda"
+        )
         fake_mode = next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None) or FakeTensorMode()
         self.operators = Operators(self.builder, self.symbols, fake_mode, may_guard=may_guard)
         self.terms: dict[Node, Any] = {}
         """A term for each tensor, or a list of them where the node has several results."""
         self.updates: dict[Node, Term] = {}
-        for argument, (position, sign, argument_type) in zip(block.args, self.symbols.arguments, strict=True):
+        for argument, (position, sign, argument_type) in zip(block.args, self.symbols.arguments, strict=False):
             if isinstance(argument_type, TensorType) and not sign:
-                self.terms[self.placeholders[position]] = Term(self.builder, argument, argument_type.dtype)
+                node = self.placeholders[position]
+                self.terms[node] = Term(self.builder, argument, argument_type.dtype)
+                if not isinstance(_traced(node), torch.Tensor):
+                    read_item(self.builder, self.symbols, self.terms[node], _traced(node))
+
+    def visit_all(self) -> list[Any]:
+        """Returns the outputs."""
+        for node in self.module.graph.nodes:
+            self.builder.location = location_of(node)
+            if node.op == "output":
+                return list(tree_leaves(node.args[0]))
+            self.visit(node)
+        raise ValueError("the graph has no output")
 
     def visit(self, node: Node) -> None:
         traced = _traced(node)
         if node.op == "get_attr":
             constant = operator.attrgetter(str(node.target))(self.module)
-            if not isinstance(constant, torch.Tensor):
-                raise Unsupported("control flow and other operators on subgraphs")
-            self.terms[node] = self.operators.term(constant)
+            self.terms[node] = self.operators.term(constant) if isinstance(constant, torch.Tensor) else constant
         elif node.op == "placeholder":
             pass
         elif isinstance(traced, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
-            # Its users read the traced expression, which must not come from a tensor's contents.
-            if torch.Tag.data_dependent_output in getattr(node.target, "tags", ()):
+            # Its users read the traced expression.
+            if node.target in (aten._local_scalar_dense.default, aten.item.default):
+                read_item(self.builder, self.symbols, self.terms[node.args[0]], traced)  # type: ignore[index]
+            elif torch.Tag.data_dependent_output in getattr(node.target, "tags", ()):
                 raise Unsupported("a number read out of a tensor")
         elif node.target is operator.getitem:
             source, position = node.args
             self.terms[node] = self.terms[source][position]  # type: ignore[index]
         elif getattr(node.target, "__name__", None) == "inline_asm_elementwise":
             self.terms[node] = self._assembly(node)
+        elif (
+            isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in PLANS and not node.kwargs
+        ):
+            args = map_arg(node.args, partial(self._argument, bound={}))
+            terms = lower_control(self.operators, node.target.name(), args, traced, self._body)
+            self.terms[node] = tree_unflatten(terms, tree_structure(traced))
+        elif node.target is aten._assert_scalar.default:
+            for condition in conditions_of(self.symbols, map_arg(node.args[0], _traced)):
+                self.builder.require(condition)
         elif not isinstance(node.target, torch._ops.OpOverload):
             raise Unsupported(str(node.target))
         elif node.target is aten.copy_.default:
             self._update(node)
-        elif node.target is not aten._assert_tensor_metadata.default:
+        elif node.target.overloadpacket not in _ALREADY_CHECKED:
             self.terms[node] = tree_unflatten(self._call(node), tree_structure(traced))
 
     def _argument(self, node: Node, bound: dict[int, Node]) -> Any:
         """What a decomposition receives for a node. `bound` has the other arguments of the call, by identity."""
         traced = _traced(node)
+        if isinstance(self.terms.get(node), GraphModule):
+            return self.terms[node]
         if isinstance(traced, torch.Tensor):
             if bound.setdefault(id(traced), node) is not node:
                 traced = traced.detach()  # two values need two identities
@@ -160,6 +188,7 @@ class _Importer:
             return self._storage_call(node, args, kwargs, used)
         if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
             raise Unsupported(f"{op}, which writes in place")
+        count_chosen(self.operators, op, args, traced)
         last = self.builder.block.last_op
         try:
             return self.operators.lower(op, args, kwargs, traced, used)
@@ -175,6 +204,38 @@ class _Importer:
         return self.builder.insert(
             elem.AsmOp.make(operands, [TensorType.of(layout.dtype, layout.shape)], (), **properties)
         )[0]
+
+    def _body(self, subgraph: GraphModule) -> Body:
+        key = subgraph, len(self.symbols.hints)
+        if key not in self.bodies:
+            inner = _Importer(subgraph, self.may_guard, self.symbols)
+            module = inner.finish_body(inner.visit_all())
+            module.sym_name = StringAttr(name := f"body{len(self.bodies)}")
+            positions = [position for position, _, _ in inner.symbols.arguments]
+            self.bodies[key] = Body(name, positions, inner.symbols.inherited), module
+        return self.bodies[key][0]
+
+    def finish_body(self, outputs: Sequence[Any]) -> ModuleOp:
+        """Its caller gives each result its strides and its own memory. An integer leaves as a tensor."""
+        if self.updates:
+            raise Unsupported("a subgraph that writes to its inputs")
+        results = []
+        for output in (output for output in outputs if output is not None):
+            traced = _traced(output) if isinstance(output, Node) else output
+            if isinstance(traced, torch.Tensor):
+                value, layout = self.terms[output], self.symbols.layout(traced)
+                plain = Layout.of(layout.dtype, layout.shape, device=layout.device)
+                results.append(self.builder.laid_out(value, plain if layout.dense_order is None else layout).value)
+            elif isinstance(traced, torch.SymBool | bool):
+                results.append(truth_tensor(self.builder, self.symbols, traced).value)
+            else:
+                results.append(self.builder.tensor(self.symbols.size(traced), DType.I64).value)
+        return self._module(results, {})
+
+    def _module(self, results: Sequence[SSAValue], overwrites: Mapping[int, int]) -> ModuleOp:
+        device = str(self.symbols.device) if self.builder.on_gpu else None
+        bodies = [module for _, module in self.bodies.values()]
+        return build_module(self.builder.block, results, overwrites, self.symbols.hints, device, bodies)
 
     def _erase_after(self, last: Operation | None) -> None:
         block = self.builder.block
@@ -253,9 +314,11 @@ class _Importer:
                 raise Unsupported(f"an output of type {type(traced).__name__}")
         overwrites = {len(results) + at: self.terms[target].value.index for at, target in enumerate(self.updates)}
         results += [update.value for update in self.updates.values()]
-        device = str(self.symbols.device) if self.builder.on_gpu else None
-        module = build_module(self.builder.block, results, overwrites, self.symbols.hints, device)
-        return Imported(module, [(position, sign) for position, sign, _ in self.symbols.arguments], constants)
+        return Imported(
+            self._module(results, overwrites),
+            [(position, sign) for position, sign, _ in self.symbols.arguments],
+            constants,
+        )
 
     def unshared(self, inputs: Sequence[int]) -> list[int]:
         """The arguments of `main` for those of these inputs that share memory with no other."""

@@ -14,6 +14,8 @@ from torch.fx import Node
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 
 from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.entry import DEFAULT_HINT
 from toroid.dialects.errors import source_location
 from toroid.dialects.index import Atom, Call, Expr
 from toroid.dialects.index.symbolic import from_sympy
@@ -68,41 +70,62 @@ class Symbols:
     its negative part.
     """
 
-    def __init__(self, inputs: Sequence[Any], device: torch.device) -> None:
-        """`device` is the program's own."""
+    def __init__(self, inputs: Sequence[Any], device: torch.device, outer: Symbols | None = None) -> None:
+        """`device` is the program's own. A subgraph takes all the sizes of the `outer` one, after its tensors."""
         self.device = device
-        self.exprs: dict[str, Expr] = {}
-        self.hints: dict[str, int] = {}
+        self.exprs: dict[str, Expr] = dict(outer.exprs) if outer else {}
+        self.hints: dict[str, int] = dict(outer.hints) if outer else {}
+        self.inherited = list(self.hints)
+        self.late: set[str] = set(outer.late) if outer else set()
+        """The sizes that depend on data, and whose hints therefore say nothing."""
+        self.floats: dict[str, Term] = {}
         tensors = [(at, value) for at, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
         for _, tensor in tensors:
             _check_plain(tensor)
             for size in (*tensor.shape, *tensor.stride()):
                 if (name := self._new_symbol(size)) is not None:
                     self._bind(name, size.node.hint)  # type: ignore[union-attr]
-        sizes: list[tuple[int, int, SizeType]] = []
+        sizes: list[tuple[int, int, TensorType | SizeType]] = []
         for at, value in enumerate(inputs):
             if (name := self._new_symbol(value)) is None:
                 continue
+            if outer is not None:  # it comes as a tensor, so that a loop can carry it
+                sizes.append((at, 0, TensorType.of(DType.I64, ())))
+                continue
             sizes.append((at, 1, SizeType(self._bind(name, value.node.hint))))
             if value.node.shape_env.bound_sympy(value.node.expr).lower < 0:
-                sizes.append((at, -1, SizeType(self._bind(f"{name}_negated", -value.node.hint))))
+                sizes.append((at, -1, SizeType(self._bind(f"{name}_negated", -(value.node.hint or 0)))))
                 self.exprs[name] -= f"{name}_negated"
         self.arguments: list[tuple[int, int, TensorType | SizeType]] = [
             *((at, 0, TensorType(_canonical(self.layout(tensor)))) for at, tensor in tensors),
             *sizes,
         ]
         """Each is a position among the inputs, the sign to take of it (zero for a tensor), and its type."""
+        if outer is not None:
+            self.arguments.sort(key=lambda argument: argument[0])
 
     def _new_symbol(self, value: Any) -> str | None:
         if not isinstance(value, torch.SymInt) or not value.node.expr.is_Symbol or value.node.expr.name in self.exprs:
             return None
-        if value.node.hint is None:
-            raise Unsupported("sizes that depend on data")
         return str(value.node.expr.name)
 
-    def _bind(self, name: str, hint: int) -> Expr:
-        self.hints[name], self.exprs[name] = max(int(hint), 0), Expr.of(name)
+    def _bind(self, name: str, hint: int | None) -> Expr:
+        self.hints[name], self.exprs[name] = DEFAULT_HINT if hint is None else max(int(hint), 0), Expr.of(name)
+        if hint is None:
+            self.late.add(name)
         return self.exprs[name]
+
+    def add_late(self, name: str, *, positive: bool = True) -> None:
+        self.hints[name] = DEFAULT_HINT * positive
+        self.late.add(name)
+
+    def has_new_dimension(self, tensor: torch.Tensor) -> bool:
+        return any(map(self._new_symbol, tensor.shape))
+
+    def bind_dimensions(self, tensors: Sequence[torch.Tensor]) -> tuple[str, ...]:
+        """The new sizes in an op's results."""
+        names = dict.fromkeys(self._new_symbol(size) for tensor in tensors for size in tensor.shape)
+        return tuple(str(self._bind(name, None)) for name in names if name is not None)
 
     def size(self, value: Any) -> Expr:
         """Of an int, a SymInt or a SymPy expression."""

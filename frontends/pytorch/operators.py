@@ -148,6 +148,8 @@ class Operators:
         """Arithmetic on sizes that Python would do in floats."""
         if expr.is_number:
             return self.builder.full(float(expr), DType.F64)
+        if expr.is_Symbol and expr.name in self.symbols.floats:
+            return self.symbols.floats[expr.name]
         if not expr.is_integer and (function := _FLOAT_FUNCTIONS.get(type(expr).__name__)):
             return function(*map(self._float, expr.args))
         return self.builder.tensor(self.symbols.size(expr), DType.F64)

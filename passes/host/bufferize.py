@@ -33,6 +33,11 @@ _HOST_TWINS: dict[type[Operation], type[Op]] = {
     graph.ExternOp: host.ExternOp,
     graph.SeedOp: host.SeedOp,
     graph.TransferOp: host.TransferOp,
+    graph.ItemOp: host.ItemOp,
+    graph.CallOp: host.CallOp,
+    graph.CondOp: host.CondOp,
+    graph.WhileOp: host.WhileOp,
+    graph.ForOp: host.ForOp,
     graph.AliasOp: host.AliasOp,
 }
 

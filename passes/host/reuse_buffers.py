@@ -34,13 +34,13 @@ class ReuseBuffers(ModulePass):
     name = "reuse-buffers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        block = Entry(op).block
+        block = (entry := Entry(op)).block
         if any(isinstance(each, host.PlaceOp) for each in block.ops):
             return
         fixed, symbolic = _Gaps(), _Slots()
         offsets: dict[SSAValue, Expr] = {}
         for each in block.ops:
-            if isinstance(each, host.AllocOp) and not host.escapes(each.result) and not layout_of(each.result).device:
+            if isinstance(each, host.AllocOp) and _suits_arena(each.result, entry):
                 size = host.aligned_bytes(layout_of(each.result))
                 offsets[each.result] = (
                     symbolic.take(size) if size.constant is None else Expr.of(fixed.take(size.constant))
@@ -55,6 +55,12 @@ class ReuseBuffers(ModulePass):
             assert isinstance(buffer.owner, host.AllocOp)
             base = fixed.end if host.aligned_bytes(layout_of(buffer)).constant is None else 0
             replace(buffer.owner, host.PlaceOp.make([], [buffer.type], at=offset + base))
+
+
+def _suits_arena(buffer: SSAValue, entry: Entry) -> bool:
+    """The arena is sized before anything runs, so not by a size that depends on data."""
+    layout = layout_of(buffer)
+    return not host.escapes(buffer) and not layout.device and layout.names.isdisjoint(entry.binders)
 
 
 class _Gaps:

@@ -11,7 +11,8 @@ from toroid.dialects import elem, loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ONE, ZERO, Expr, Ranges, simplify
-from toroid.dialects.types import layout_of
+from toroid.dialects.op import Op
+from toroid.dialects.types import layout_of, names_in
 
 _SEARCH_COST = 100
 _SORT_COST = 200
@@ -24,6 +25,15 @@ def nests(entry: Entry) -> list[loop.NestOp]:
 
 def accesses(root: Operation) -> Iterator[loop.Access]:
     return (op for op in root.walk() if isinstance(op, loop.Access))
+
+
+def names_used(root: Operation) -> set[str]:
+    names: set[str] = set()
+    for op in root.walk():
+        names.update(
+            *(expr.names for expr in op.exprs()) if isinstance(op, Op) else (), *map(names_in, op.result_types)
+        )
+    return names
 
 
 def has_inner_loops(root: Operation | Block) -> bool:

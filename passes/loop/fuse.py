@@ -27,7 +27,7 @@ from toroid.dialects.fields import count
 from toroid.dialects.types import layout_of
 from toroid.passes.choices import Choices, FusionCandidate
 from toroid.passes.context import choices_of
-from toroid.passes.loop.analysis import nests, work
+from toroid.passes.loop.analysis import names_used, nests, work
 from toroid.passes.loop.fusion_legality import Match, match
 from toroid.passes.loop.fusion_rewrite import fused, tidy
 from toroid.passes.rewriting import erase, insert_before
@@ -102,7 +102,9 @@ class _Fuser:
 
     def _meeting_point(self, first: loop.NestOp, second: loop.NestOp, inputs: list[SSAValue]) -> Operation | None:
         """Which of the two the fused nest can replace, given the ops that stand between them."""
-        producers = (tensor.op for tensor in inputs if isinstance(tensor, OpResult))
+        producers = [tensor.op for tensor in inputs if isinstance(tensor, OpResult)]
+        if self.entry.binders:
+            producers += (self.entry.binders[name] for name in names_used(second) & self.entry.binders.keys())
         if all(self.position[producer] <= self.position[first] for producer in producers):
             return first
         users = (self.entry.block.find_ancestor_op_in_block(u.operation) for r in first.results for u in r.uses)

@@ -17,6 +17,7 @@ def _filled(call: Call, value: Operand) -> Term:
     return call.graph.tensor(value, call.dtype, call.shape)
 
 
+@lowers("alias_copy detach_copy")
 @lowers("clone alias detach lift_fresh lift_fresh_copy _to_copy prims.clone prims.convert_element_type prims.view_of")
 def same(call: Call, x: Term, *_: Any, **options: Any) -> Term:
     return x

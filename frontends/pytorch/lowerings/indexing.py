@@ -7,7 +7,7 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.index import ONE, Expr
+from toroid.dialects.index import Expr, product
 from toroid.dialects.types import Shape, dense_strides, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
@@ -43,6 +43,22 @@ def gather(call: Call, x: Term, dim: int, index: Term, sparse_grad: bool = False
     return _along(call, x, dim, index)
 
 
+def _chosen(call: Call, mask: Term, count: Expr) -> Term:
+    """The row-major positions of the first `count` true elements: where the running count passes each number."""
+    graph = call.graph
+    (seen,) = graph.scan(
+        [graph.reshape(mask, [layout_of(mask.value).count]).cast(DType.BOOL).cast(DType.I64)], "add", 0
+    )
+    return graph.bucketize(graph.iota((count,), 0), seen, "right")
+
+
+@lowers("masked_select")
+def masked_select(call: Call, x: Term, mask: Term) -> Term:
+    graph, shape = call.graph, call.graph.common_shape([x, mask])
+    flat = graph.reshape(graph.expand(x, shape), [product(shape)])
+    return graph.gather(flat, [_chosen(call, graph.expand(mask, shape), call.shape[0])], call.shape)
+
+
 @lowers("masked_scatter")
 def masked_scatter(call: Call, base: Term, mask: Term, source: Term) -> Term:
     graph, count = call.graph, layout_of(source.value).count
@@ -55,14 +71,12 @@ def masked_scatter(call: Call, base: Term, mask: Term, source: Term) -> Term:
     return mask.cast(DType.BOOL).select(graph.reshape(taken, call.shape), graph.expand(base, call.shape))
 
 
-@lowers("nonzero_static")
-def nonzero_static(call: Call, x: Term, size: Any, fill_value: int = -1) -> Term:
-    """The k-th nonzero element is the first at which the running count passes k."""
+@lowers("nonzero nonzero_static")
+def nonzero(call: Call, x: Term, size: Any = None, fill_value: int = -1) -> Term:
     graph, count = call.graph, layout_of(x.value).count
     if count == 0 or not rank_of(x):
         return graph.full(fill_value, DType.I64, call.shape)
-    (seen,) = graph.scan([graph.reshape(x, [count]).cast(DType.BOOL).cast(DType.I64)], "add", 0)
-    flat = graph.bucketize(graph.iota((call.shape[0], ONE), 0), seen, "right")
+    flat = graph.reshape(_chosen(call, x, call.shape[0]), (call.shape[0], 1))
     digits = zip(dense_strides(shape_of(x)), shape_of(x), strict=True)
     columns = [(flat / graph.tensor(step, DType.I64)).apply("rem", graph.tensor(n, DType.I64)) for step, n in digits]
     return (flat < graph.tensor(count, DType.I64)).select(graph.concat(columns, 1, call.shape), fill_value)
@@ -71,6 +85,12 @@ def nonzero_static(call: Call, x: Term, size: Any, fill_value: int = -1) -> Term
 def from_either_end(graph: GraphBuilder, positions: Term, size: Expr) -> Term:
     positions = positions.cast(DType.I64)
     return (positions < 0).select(positions + graph.tensor(size, DType.I64), positions)
+
+
+def sole_mask(indices: Sequence[Term | None]) -> tuple[int, Term] | None:
+    """Its first dimension too, if the only index is a mask."""
+    given = [(dim, each) for dim, each in enumerate(indices) if each is not None]
+    return given[0] if len(given) == 1 and given[0][1].dtype in (DType.BOOL, DType.U8) else None
 
 
 def advanced_sources(graph: GraphBuilder, x: Term, indices: Sequence[Term | None]) -> tuple[list[int | Term], Shape]:
@@ -95,4 +115,8 @@ def advanced_sources(graph: GraphBuilder, x: Term, indices: Sequence[Term | None
 
 @lowers("index.Tensor _unsafe_index")
 def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
+    if (masked := sole_mask(indices)) is not None:
+        (dim, mask), shape = masked, shape_of(x)
+        rows = call.graph.reshape(x, (*shape[:dim], product(shape_of(mask)), *shape[dim + rank_of(mask) :]))
+        return index_select(call, rows, dim, _chosen(call, mask, call.shape[dim]))
     return call.graph.gather(x, *advanced_sources(call.graph, x, indices))

@@ -11,7 +11,7 @@ from toroid.dialects.index import ONE
 from toroid.dialects.types import Shape, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
-from toroid.frontends.pytorch.lowerings.indexing import advanced_sources, from_either_end
+from toroid.frontends.pytorch.lowerings.indexing import advanced_sources, from_either_end, sole_mask
 from toroid.frontends.pytorch.lowerings.keys import from_key, to_key
 
 lowers = Registry()
@@ -99,9 +99,9 @@ def index_fill(call: Call, base: Term, dim: int, index: Term, value: Operand) ->
 
 @lowers("index_put _unsafe_index_put")
 def index_put(call: Call, base: Term, indices: Sequence[Term | None], values: Term, accumulate: bool = False) -> Term:
-    graph, given = call.graph, [(dim, each) for dim, each in enumerate(indices) if each is not None]
-    if len(given) == 1 and given[0][1].dtype in (DType.BOOL, DType.U8) and layout_of(values.value).count == 1:
-        (dim, mask), value = given[0], graph.reshape(values, ()).cast(base.dtype)
+    graph = call.graph
+    if (masked := sole_mask(indices)) is not None and layout_of(values.value).count == 1:
+        (dim, mask), value = masked, graph.reshape(values, ()).cast(base.dtype)
         chosen = graph.broadcast(mask.cast(DType.BOOL), range(dim, dim + rank_of(mask)), call.shape)
         return chosen.select(base + value if accumulate else graph.expand(value, call.shape), base)
     sources, shape = advanced_sources(graph, base, indices)

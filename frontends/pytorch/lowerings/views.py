@@ -104,7 +104,11 @@ def diagonal_scatter(call: Call, base: Term, patch: Term, offset: int = 0, dim1:
 @lowers("select select_copy")
 def select(call: Call, x: Term, dim: int, index: ExprLike) -> Term:
     dim = wrapped(dim, rank_of(x))
-    position = shape_of(x)[dim] + index if call.graph.is_negative(index) else index
+    size, index = shape_of(x)[dim], Expr.of(index)
+    if index.names.isdisjoint(call.graph.late):
+        position = size + index if call.graph.is_negative(index) else index
+    else:
+        position = index + size * minimum(maximum(-index, 0), 1)
     return call.graph.reshape(call.graph.slice(x, dim, position, 1), call.shape)
 
 

@@ -1,0 +1,89 @@
+"""Numbers that are read out of tensors, and the assertions that PyTorch makes about them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from toroid.dialects import graph
+from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.term import Term
+from toroid.dialects.index import Expr, maximum
+from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of
+from toroid.frontends.pytorch.metadata import Symbols
+from toroid.frontends.pytorch.operators import Operators
+
+_UNBOUNDED = 1 << 62
+
+
+def read_item(builder: GraphBuilder, symbols: Symbols, tensor: Term, traced: Any) -> None:
+    """Give the symbol in `traced` the value of a tensor's one element. A float stays a tensor, and costs no wait."""
+    value = builder.reshape(builder.at_home(tensor), ())
+    expr = traced.node.expr if isinstance(traced, torch.SymInt | torch.SymFloat | torch.SymBool) else None
+    if isinstance(traced, torch.SymFloat) and traced.node.expr.is_Symbol:
+        symbols.floats[traced.node.expr.name] = value.cast(DType.F64)
+        return
+    if not isinstance(traced, torch.SymInt | torch.SymBool | int):
+        raise Unsupported("a float that was fixed while tracing")
+    fresh = [symbol for symbol in getattr(expr, "free_symbols", ()) if symbol.name not in symbols.exprs]
+    if fresh and not isinstance(traced, int) and (isinstance(traced, torch.SymBool) or expr is fresh[0]):
+        bounds = traced.node.shape_env.bound_sympy(fresh[0])
+        number = symbols.exprs[fresh[0].name] = _bound(builder, symbols, value, fresh[0].name, bounds.lower >= 0)
+        for limit, sign in ((bounds.lower, 1), (bounds.upper, -1)):
+            if abs(limit) < _UNBOUNDED:
+                builder.require((number - int(limit)) * sign)
+    else:  # the tracer took it to equal something else, on the word of an assertion
+        gap = _bound(builder, symbols, value, f"item{len(symbols.hints)}", False) - symbols.size(traced)
+        builder.require(gap)
+        builder.require(-gap)
+
+
+def _bound(builder: GraphBuilder, symbols: Symbols, value: Term, name: str, never_negative: bool) -> Expr:
+    """An integer that may be negative is two sizes."""
+    value = value.cast(DType.I64)
+    parts = (
+        {name: value} if never_negative else {name: value.apply("max", 0), f"{name}_negated": (-value).apply("max", 0)}
+    )
+    for size, part in parts.items():
+        builder.insert(graph.ItemOp.make([part.value], binds=(size,)))
+        symbols.add_late(size, positive=size == name)
+    return Expr.of(name) if never_negative else Expr.of(name) - f"{name}_negated"
+
+
+def conditions_of(symbols: Symbols, truth: Any) -> list[Expr]:
+    """Expressions that are all at least zero exactly where a traced truth value holds."""
+    expr = truth.node.expr if isinstance(truth, torch.SymBool) else truth
+    kind = type(expr).__name__
+    if kind in ("bool", "BooleanTrue", "BooleanFalse"):
+        return [] if expr else [Expr.of(-1)]
+    if kind == "And":
+        return [condition for part in expr.args for condition in conditions_of(symbols, part)]
+    if not hasattr(expr, "rel_op"):
+        raise Unsupported(f"the condition {expr}")
+    gap = symbols.size(expr.lhs) - symbols.size(expr.rhs)
+    comparisons = {">=": [gap], ">": [gap - 1], "<=": [-gap], "<": [-gap - 1], "==": [gap, -gap]}
+    return comparisons.get(expr.rel_op) or [maximum(gap, -gap) - 1]
+
+
+def truth_tensor(builder: GraphBuilder, symbols: Symbols, truth: Any) -> Term:
+    holds = builder.full(True, DType.BOOL)
+    for condition in conditions_of(symbols, truth):
+        holds &= builder.tensor(condition, DType.I64) >= 0
+    return holds
+
+
+def count_chosen(operators: Operators, op: Any, args: Sequence[Any], traced: Any) -> None:
+    """Before an operator that keeps the elements that a mask chooses, bind the size of its result by counting them."""
+    builder, symbols, aten = operators.builder, operators.symbols, torch.ops.aten
+    if op not in (aten.nonzero.default, aten.masked_select.default, aten.index.Tensor) or not symbols.has_new_dimension(
+        traced
+    ):
+        return
+    given = [(dim, x) for dim, x in enumerate(args[1] if op is aten.index.Tensor else args[-1:]) if x is not None]
+    if len(given) == 1:
+        mask = builder.at_home(operators.term(given[0][1])).cast(DType.BOOL).cast(DType.I64)
+        if op is aten.masked_select.default:
+            mask = builder.expand(mask, builder.common_shape([mask, operators.term(args[0])]))
+        read_item(builder, symbols, builder.reduce(mask, "add", range(rank_of(mask)))[0], traced.shape[given[0][0]])
