@@ -2,7 +2,8 @@
 
 It reads as Python, but it is only ever parsed, never executed. An argument is a literal, a list,
 `operands[i]`, a constant of `torch` such as `torch.float32`, `inf`, `nan`, or arithmetic on sizes.
-A subscript after the call, such as `[0, 2]`, keeps only some of its results.
+An operator that writes to its arguments is named as `ops.library.name.overload`, in a call of one of
+`FUNCTIONALISERS`, which gives it copies. A subscript after the call, such as `[0, 2]`, keeps only some of its results.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ _ARITHMETIC: Mapping[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
+FUNCTIONALISERS = ("higher_order.auto_functionalized", "higher_order.auto_functionalized_v2")
+
 _SPECIAL = {"inf": math.inf, "nan": math.nan}
 
 
@@ -64,15 +67,16 @@ class CallTemplate:
             self.kept, call = [_position(node) for node in positions], call.value
         match call:
             case ast.Call(ast.Attribute(ast.Attribute(ast.Name(namespace), name), overload)):
-                self.operator, self._call = (namespace, name, overload), call
-                if any(part.startswith("__") for part in (namespace, overload)) or not all(
-                    x.arg for x in call.keywords
-                ):
-                    raise VerifyException("expected an operator's name, and plain arguments")
-                self._positional = [self._argument(node) for node in call.args]
-                self._named = {str(keyword.arg): self._argument(keyword.value) for keyword in call.keywords}
+                self.operator: tuple[str, ...] = namespace, name, overload
+            case ast.Call(function) if ast.unparse(function) in FUNCTIONALISERS:
+                self.operator = tuple(ast.unparse(function).split("."))
             case _:
                 raise VerifyException("expected a call of the form namespace.operator.overload(...)")
+        if any(part.startswith("__") for part in self.operator[::2]) or not all(x.arg for x in call.keywords):
+            raise VerifyException("expected an operator's name, and plain arguments")
+        self._call = call
+        self._positional = [self._argument(node) for node in call.args]
+        self._named = {str(keyword.arg): self._argument(keyword.value) for keyword in call.keywords}
 
     @staticmethod
     @lru_cache(maxsize=1024)
@@ -91,7 +95,7 @@ class CallTemplate:
                 return ast.Name(operands[_position(node.slice)])
 
             def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-                return node
+                return node if isinstance(node.value, ast.Name) else ast.Name(f"torch.{ast.unparse(node)}")
 
             def visit_Call(self, node: ast.Call) -> ast.AST:
                 return ast.Call(node.func, [self.visit(argument) for argument in node.args], [])
@@ -120,6 +124,10 @@ class CallTemplate:
                 return lambda bindings: bindings.operands[position]
             case ast.Attribute(ast.Name("torch"), name) if not name.startswith("_"):
                 return lambda bindings: bindings.torch_constant(name)
+            case ast.Attribute(ast.Attribute(ast.Attribute(ast.Name("ops")))) if ".__" not in (
+                path := ast.unparse(node)
+            ):
+                return lambda bindings: bindings.torch_constant(path)
             case ast.List(nodes):
                 return self._applied(lambda *items: list(items), nodes)
             case ast.UnaryOp(ast.USub(), operand):

@@ -245,3 +245,34 @@ def test_the_dump_folder_holds_every_stage(tmp_path, monkeypatch):
     files = sorted(tmp_path.glob("*/*.mlir"))
     assert len(files) == len(CPU) + 1
     assert toroid.compile(files[6])(ones(1, 3), ones(1, 3)).tolist() == [[2, 2, 2]]
+
+
+def test_an_exported_program_keeps_its_symbolic_sizes(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.BatchNorm1d(4), torch.nn.Softmax(0)).eval()
+    exported = torch.export.export(model, (torch.randn(3, 6),), dynamic_shapes=[{0: torch.export.Dim("rows", max=20)}])
+    torch.export.save(exported, tmp_path / "model.pt2")
+    for source in (exported, tmp_path / "model.pt2"):
+        program = toroid.compile(source, fallback="error")
+        for x in (torch.randn(rows, 6) for rows in (1, 17)):
+            torch.testing.assert_close(program(x), model(x))
+        with pytest.raises(ValueError, match="< 21, but the arguments give"):
+            program(torch.randn(21, 6))
+
+
+def test_a_damaged_archive_is_named(tmp_path):
+    (tmp_path / "model.pt2").write_text("not an archive")
+    with pytest.raises(toroid.CompileError, match=r"model.pt2: not a .pt2 archive"):
+        toroid.compile(tmp_path / "model.pt2")
+
+
+def test_positions_past_32_bits():
+    """Only the pages that are touched take memory."""
+    x = torch.empty(2**31 + 64, dtype=torch.uint8)
+    x[-64:] = x[:64] = torch.arange(64)
+
+    def f(x, at):
+        return x[-40:] + 1, x[at], x[5 :: 2**31].sum()
+
+    at = torch.tensor([2**31 + 9, 3])
+    for target in ("cpu", "triton"):
+        torch.testing.assert_close(toroid.compile(toroid.from_torch(f, [x, at]), target=target)(x, at), f(x, at))

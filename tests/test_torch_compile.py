@@ -139,9 +139,9 @@ def test_an_optimiser_step(foreach):
 
 
 def test_python_floats_are_never_stale():
-    candidate, x = compiled(lambda x, scale: x * scale + scale**2, dynamic=True), torch.randn(5)
+    candidate, x = compiled(lambda x, scale: x * scale + (scale + 1) / 3, dynamic=True), torch.randn(5)
     for scale in (0.5, 3.25, -1.0):
-        torch.testing.assert_close(candidate(x, scale), x * scale + scale**2)
+        torch.testing.assert_close(candidate(x, scale), x * scale + (scale + 1) / 3)
 
 
 def test_autocast():
@@ -320,3 +320,33 @@ def test_bert_compiles_whole():
     with torch.no_grad():
         found, expected = compiled(model)(ids, mask.long()), model(*copied((ids, mask.long())))
     torch.testing.assert_close(found.to_tuple(), expected.to_tuple(), rtol=1e-4, atol=1e-5)
+
+
+@torch.library.custom_op("toroid_tests::accumulate", mutates_args=["total"])
+def accumulate(total: torch.Tensor, x: torch.Tensor, times: int) -> torch.Tensor:
+    return total.add_(x * times).sum()
+
+
+accumulate.register_fake(lambda total, x, times: total.new_empty(()))
+
+
+@pytest.mark.usefixtures("each_target")
+def test_a_custom_operator_that_writes_is_one_extern_among_kernels(caplog):
+    def f(total, x):
+        before, own = total.exp(), x * 2
+        return before, accumulate(total, x + 1, 3), accumulate(own[1:], x[1:], 2) + own
+
+    with caplog.at_level(logging.WARNING, "toroid"):
+        check(f, torch.randn(5), torch.randn(5), fallback="allow")
+    (remark,) = [record.getMessage() for record in caplog.records if record.name == "toroid"]
+    assert "does not compile higher_order.auto_functionalized" in remark
+
+
+def test_graph_breaks():
+    def f(x):
+        y = x.exp()
+        torch._dynamo.graph_break()
+        return y.sum(0) if y.sum() > 0 else y
+
+    torch._dynamo.reset()
+    assert_agrees(torch.compile(f, backend="toroid", options={"fallback": "error"}), f, [torch.randn(3, 4)])

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -27,6 +27,9 @@ from toroid.dialects.verify import verify
 from toroid.options import Options
 from toroid.passes import pipeline
 from toroid.passes.context import PassContext
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
 
 remarks = logging.getLogger("toroid")
 
@@ -68,8 +71,8 @@ class Program:
         return self._executable.run(arrays, arguments, self._signature.measure(arguments))
 
 
-def compile(source: ModuleOp | str | os.PathLike[str], /, **options: Any) -> Program:
-    """Compile a module, IR text or the file at a path. The IR may come from any point of the pipeline.
+def compile(source: ModuleOp | str | os.PathLike[str] | ExportedProgram, /, **options: Any) -> Program:
+    """Compile a module, IR text from any point of the pipeline, an exported program, or a file of either.
 
     A module is left as it is. The options are the fields of `toroid.options.Options`.
     """
@@ -79,8 +82,12 @@ def compile(source: ModuleOp | str | os.PathLike[str], /, **options: Any) -> Pro
         module = source.clone()
     elif isinstance(source, str):
         module = text.parse(source)
-    elif isinstance(source, os.PathLike):
+    elif isinstance(source, os.PathLike) and Path(source).suffix != ".pt2":
         module = text.parse_file(Path(source))
+    elif isinstance(source, os.PathLike) or type(source).__name__ == "ExportedProgram":
+        from toroid.frontends.pytorch.exported import from_exported, load_exported
+
+        module = from_exported(load_exported(Path(source)) if isinstance(source, os.PathLike) else source)
     else:
         raise TypeError(f"expected a module, IR text or a path, got {type(source).__name__}")
     if chosen.target is not None or chosen.pipeline is not None or Entry(module).device is not None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from toroid.backends.runtime.arrays import Arrays, torch_arrays
 from toroid.backends.runtime.signature import Sizes
 from toroid.dialects.boundary import ExternBase
 from toroid.dialects.errors import CompileError
-from toroid.dialects.extern import Bindings
+from toroid.dialects.extern import FUNCTIONALISERS, Bindings
 
 
 class ExternCall:
@@ -20,10 +21,9 @@ class ExternCall:
             self.tensors = torch_arrays()
         except ImportError:
             raise CompileError(f"calling {self.name} needs PyTorch, which is not installed", op) from None
-        namespace, name, overload = self.template.operator
         try:
-            self.operator = getattr(getattr(getattr(self.tensors.torch.ops, namespace), name), overload)
-            mutates = self.operator._schema.is_mutable
+            self.operator = attrgetter(self.name)(self.tensors.torch.ops)
+            mutates = self.name not in FUNCTIONALISERS and self.operator._schema.is_mutable
         except AttributeError:
             raise CompileError(f"PyTorch has no operator {self.name}", op) from None
         if mutates:
@@ -45,9 +45,9 @@ class ExternCall:
 
     def _constant(self, name: str) -> Any:
         torch = self.tensors.torch
-        value = getattr(torch, name, None)
-        if not isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-            raise ValueError(f"torch.{name} is not a dtype, a layout or a memory format")
+        value = attrgetter(name)(torch) if "." in name else getattr(torch, name, None)
+        if not isinstance(value, torch.dtype | torch.layout | torch.memory_format | torch._ops.OpOverload):
+            raise ValueError(f"torch.{name} is not a dtype, a layout, a memory format or an operator")
         return value
 
 

@@ -163,6 +163,12 @@ def cos(x: Term) -> Term:
     return _sine(x, 1)
 
 
+def nearest(x: Term) -> Term:
+    """Ties go to the even neighbour. A sum this large has no room for a fraction."""
+    shifter = 2.0 ** _FORMATS[x.dtype].fraction_bits
+    return (abs(x) < shifter).select((abs(x) + shifter - shifter).apply("copysign", x), x)
+
+
 def maximum(a: Term, b: Term) -> Term:
     return ((a < b) | b.is_nan() if a.dtype.is_float else a < b).select(b, a)
 

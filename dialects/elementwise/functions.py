@@ -169,7 +169,7 @@ _TABLE = (
     Function("floor", 1, "f", np.floor, {"f": "@llvm.floor"}, {"f": "tl.floor({0})"}),
     Function("ceil", 1, "f", np.ceil, {"f": "@llvm.ceil"}, {"f": "tl.ceil({0})"}),
     Function("trunc", 1, "f", np.trunc, {"f": "@llvm.trunc"}, {"f": "libdevice.trunc({0})"}),
-    Function("round", 1, "f", np.rint, {"f": "@llvm.roundeven"}, {"f": "libdevice.rint({0})"}),
+    Function("round", 1, "f", np.rint, {"f": "@llvm.roundeven"}, expansion=expansions.nearest),
     Function("sqrt", 1, "f", np.sqrt, {"f": "@llvm.sqrt"}, {"f32": "tl.sqrt_rn({0})", "f": "tl.sqrt({0})"}, cost=12),
     Function(
         "pow",

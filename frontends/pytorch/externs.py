@@ -51,6 +51,8 @@ def call_extern(
                 return f"[{', '.join(map(spelled, argument))}]"
             case torch.dtype() | torch.layout() | torch.memory_format():
                 return str(argument)
+            case torch._ops.OpOverload():
+                return f"ops.{argument}"
             case torch.device():
                 return repr(str(argument))
             case None | int() | float() | str():
@@ -64,6 +66,7 @@ def call_extern(
     selection = "" if len(kept) == len(leaves) else f"[{', '.join(map(str, kept)) or '()'}]"
     layouts, binds = result_layouts(symbols, [leaves[at] for at in kept])
     types = list(map(TensorType, layouts))
-    extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{op}({listed}){selection}", binds=binds)
+    name = f"higher_order.{op.name()}" if isinstance(op, torch._ops.HigherOrderOperator) else op
+    extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{name}({listed}){selection}", binds=binds)
     results = dict(zip(kept, builder.insert(extern), strict=True))
     return [results.get(at) for at in range(len(leaves))]

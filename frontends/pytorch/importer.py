@@ -22,6 +22,7 @@ from toroid.dialects import elem, graph, host
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.entry import Entry, build_module
+from toroid.dialects.extern import FUNCTIONALISERS
 from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
@@ -156,6 +157,10 @@ class _Importer:
         ):
             args = map_arg(node.args, partial(self._argument, bound={}))
             terms = lower_control(self.operators, node.target.name(), args, traced, self._body)
+            self.terms[node] = tree_unflatten(terms, tree_structure(traced))
+        elif f"higher_order.{getattr(node.target, '__name__', '')}" in FUNCTIONALISERS:
+            args, kwargs = map_arg((node.args, node.kwargs), partial(self._argument, bound={}))
+            terms = call_extern(self.operators, node.target, args, kwargs, traced, _used_results(node))
             self.terms[node] = tree_unflatten(terms, tree_structure(traced))
         elif node.target is aten._assert_scalar.default:
             for condition in conditions_of(self.symbols, map_arg(node.args[0], _traced)):
