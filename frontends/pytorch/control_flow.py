@@ -86,7 +86,9 @@ def lower_control(
         next(tensor_types) if isinstance(leaves[at], torch.Tensor) else TensorType.of(DType.I64, ()) for at in kept
     ]
     callees, sizes = tuple(body.name for body in bodies), tuple(map(Expr.of, bodies[0].sizes))
-    op = plan.op.make([x.value for x in operands], types, callees=callees, sizes=sizes, binds=binds, **plan.properties)
+    op = plan.op.make(
+        [x.value for x in operands], types, (), callees=callees, sizes=sizes, binds=binds, **plan.properties
+    )
     results = dict(zip(kept, builder.insert(op), strict=True))
     for at in kept:
         if isinstance(leaves[at], torch.SymInt):

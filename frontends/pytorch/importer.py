@@ -74,7 +74,7 @@ def import_graph(
         importer = _Importer(module, may_guard)
         imported = importer.finish(importer.visit_all(), input_views or {})
     except Unsupported as what:
-        raise UnsupportedGraph(what, importer and importer.builder.location) from None
+        raise UnsupportedGraph(what, importer.builder.location if importer else None) from None
     Entry(imported.module).donate(importer.unshared(donated))
     return imported
 

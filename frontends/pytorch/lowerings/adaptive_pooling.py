@@ -8,7 +8,7 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.index import Expr, product
+from toroid.dialects.index import ONE, Expr, product
 from toroid.dialects.types import Shape, layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
@@ -71,7 +71,7 @@ def _adaptive(rank: int) -> None:
     def largest(call: Call, x: Term, size: Any) -> list[Term]:
         return _Windows.adaptive(call.graph, shape_of(x), call.shape, rank).largest(x)
 
-    @lowers("_adaptive_avg_pool3d" if rank == 3 else "")
+    @lowers("_adaptive_avg_pool3d" if rank == 3 else "")  # for two dimensions, the stock decomposition serves
     def mean(call: Call, x: Term, size: Any) -> Term:
         graph, windows = call.graph, _Windows.adaptive(call.graph, shape_of(x), call.shape, rank)
         values = graph.gather(x, windows.sources, windows.shape).cast(x.dtype.widened)
@@ -95,7 +95,7 @@ def _adaptive(rank: int) -> None:
         for at, (width, n, m) in enumerate(zip(kernel, shape_of(x)[first:], call.shape[first:], strict=True)):
             sample = graph.slice(samples, 2, at if rank == 3 else 1 - at, 1)  # eager's order differs with the rank
             for dim in (0, 1):
-                sample = graph.slice(sample, dim, 0, (1, *call.shape)[first - 1 + dim])
+                sample = graph.slice(sample, dim, 0, (ONE, *call.shape)[first - 1 + dim])
             sample = graph.broadcast(graph.reshape(sample, call.shape[:first]), range(first), shape)
             place, room = graph.iota(shape, first + at), graph.tensor(n - width, DType.I64)
             step = room.cast(x.dtype) / graph.tensor(m - 1, x.dtype)
