@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 from xdsl.ir import Data, Dialect
@@ -30,6 +30,9 @@ class Field(Data[T], Generic[T]):
     def exprs(self) -> Iterable[Expr]:
         """The index expressions held here."""
         return ()
+
+    def substituted(self, names: Mapping[str, Expr]) -> Field[T]:
+        return self
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> T:
@@ -146,6 +149,9 @@ class Index(Field[Expr]):
     def exprs(self) -> Iterable[Expr]:
         return (self.data,)
 
+    def substituted(self, names: Mapping[str, Expr]) -> Index:
+        return Index(self.data.substitute(names))
+
 
 @irdl_attr_definition
 class Indices(Field[tuple[Expr, ...]]):
@@ -160,6 +166,9 @@ class Indices(Field[tuple[Expr, ...]]):
 
     def exprs(self) -> Iterable[Expr]:
         return self.data
+
+    def substituted(self, names: Mapping[str, Expr]) -> Indices:
+        return Indices(tuple(expr.substitute(names) for expr in self.data))
 
 
 @irdl_attr_definition
@@ -177,6 +186,9 @@ class Conditions(Field[tuple[Expr, ...]]):
 
     def exprs(self) -> Iterable[Expr]:
         return self.data
+
+    def substituted(self, names: Mapping[str, Expr]) -> Conditions:
+        return Conditions(tuple(expr.substitute(names) for expr in self.data))
 
 
 class Axis(NamedTuple):

@@ -28,7 +28,7 @@ from toroid.dialects.fields import Index, Indices, Int, Ints, Kind, Name, Scalar
 from toroid.dialects.index import ZERO, Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.loop import NestOp, UpdateOp, check_update_kind
-from toroid.dialects.op import Op, require
+from toroid.dialects.op import Op, require, require_types
 from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, WhileBase
 from toroid.dialects.syntax import format_condition, joined
 from toroid.dialects.types import Layout, Shape, SizeType, TensorType, dtype_of, layout_of
@@ -454,6 +454,26 @@ class LiteralOp(LiteralBase):
 
 
 @irdl_op_definition
+class EmptyOp(Op):
+    """A tensor with undefined elements, for updates to fill in."""
+
+    name = "graph.empty"
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class BarrierOp(Op):
+    """The same tensor, stored whole. Nothing is inlined or fused across it."""
+
+    name = "graph.barrier"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        require_types(self.result_types, self.operand_types, "the result")
+
+
+@irdl_op_definition
 class ExternOp(ExternBase):
     name = "graph.extern"
     inputs = var_operand_def(TensorType)
@@ -530,7 +550,7 @@ def layout_is_free(value: SSAValue) -> bool:
         return False
     if isinstance(value.op, NestOp) and value.op.updates():
         return False
-    fixing = ReturnOp | LibraryCall | AliasBase | LiteralBase | Invocation | UpdateOp
+    fixing = ReturnOp | LibraryCall | AliasBase | LiteralBase | Invocation | UpdateOp | BarrierOp
     return not any(isinstance(op, fixing) for op in (value.op, *(use.operation for use in value.uses)))
 
 
@@ -555,6 +575,8 @@ Graph = Dialect(
         SortOp,
         BucketizeOp,
         MatmulOp,
+        EmptyOp,
+        BarrierOp,
         ExternOp,
         SeedOp,
         TransferOp,

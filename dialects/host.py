@@ -14,7 +14,7 @@ Invariants:
 - A launch passes buffers of exactly the kernel's argument types.
 - A buffer is not used after it is freed, and arguments are never freed.
 - The arena belongs to one call, so a buffer placed in it is never returned, aliased or given to an extern.
-- Placed buffers that are live together don't overlap. This is not checked: host IR is trusted code.
+- Placed buffers that are live together don't overlap, and a lender is idle while it lends (`memory_plan.py`).
 """
 
 from __future__ import annotations
@@ -23,13 +23,21 @@ from typing import ClassVar, Self
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Dialect, Operation, OpResult, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+    var_result_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from toroid.dialects.boundary import AliasBase, ExternBase, ItemBase, LibraryCall, LiteralBase, SeedBase, TransferBase
 from toroid.dialects.fields import Conditions, Index
-from toroid.dialects.index import Expr, maximum
+from toroid.dialects.index import Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.op import Op, require, require_types
 from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, WhileBase
@@ -68,14 +76,20 @@ class AllocOp(Op):
 
 @irdl_op_definition
 class PlaceOp(Op):
-    """A buffer with undefined contents, `at` bytes into the call's arena."""
+    """A buffer with undefined contents, `at` bytes into the call's arena, or into a lender that is idle meanwhile."""
 
     name = "host.place"
     HAS_EFFECT: ClassVar = True
+    lender = opt_operand_def(BufferType)
     at = prop_def(Index)
     result = result_def(BufferType)
 
+    @property
+    def end(self) -> Expr:
+        return self.at.data + aligned_bytes(layout_of(self.result))
+
     def verify_(self) -> None:
+        require(len(self.operands) < 2, "expected at most one lender")
         require(not escapes(self.result), "a placed buffer can't be returned, aliased or given to an extern")
         aligned = all(coefficient % ALIGNMENT == 0 for _, coefficient in self.at.data.terms)
         require(aligned and (self.at.data.constant or 0) >= 0, f"the offset must be a multiple of {ALIGNMENT}")
@@ -223,14 +237,21 @@ class AliasOp(AliasBase):
 
 
 def aligned_bytes(layout: Layout) -> Expr:
-    """The room that a buffer takes in the arena."""
+    """The room that a buffer takes in the arena. No atom in it is negative, so that such sizes compare term by term."""
     elements = layout.span if layout.dense_order is not None else maximum(layout.span, 0)
-    return (elements * layout.dtype.size).ceildiv(ALIGNMENT) * ALIGNMENT
+    units = (elements * layout.dtype.size).ceildiv(ALIGNMENT)
+    signed = any(Ranges().interval(Expr.of(atom))[0] < 0 for atom in units.atoms())
+    return (maximum(units, 0) if signed else units) * ALIGNMENT
 
 
 def arena_bounds(main: Block) -> set[Expr]:
     """Where each placed buffer ends. The arena is as large as the largest."""
-    return {op.at.data + aligned_bytes(layout_of(op.result)) for op in main.ops if isinstance(op, PlaceOp)}
+    return {op.end for op in main.ops if isinstance(op, PlaceOp) and not op.operands}
+
+
+def owner_of(buffer: SSAValue) -> SSAValue:
+    """The lender of a buffer that has one, and otherwise the buffer itself."""
+    return buffer.owner.operands[0] if isinstance(buffer.owner, PlaceOp) and buffer.owner.operands else buffer
 
 
 def escapes(buffer: SSAValue) -> bool:

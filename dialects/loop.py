@@ -19,10 +19,11 @@ Invariants:
   result or a local is stored once, and is loaded only after that, in the same iteration of the loops
   that surround both. (The verifier checks that there is one store, and that it comes first.)
 - A result may instead be defined by one `loop.update`. The nest's own axes then never send two updates to one
-  element; those of the loops inside it may.
+  element; those of the loops inside it may, unless its kind is `put`.
 - Indices mention only sizes, enclosing axes, and names bound by `loop.index`. Extents
   mention only sizes. No name is bound twice in a nest.
-- Code in the branch of a `loop.if` that is not taken does not load, divide or fail. Branches don't store.
+- Code in the branch of a `loop.if` that is not taken does not load, store, divide or fail. Only a guard stores:
+  an `if` with no results and no second branch.
 - A contraction stands directly in its nest. Its left operand does not depend on the column axes, nor its
   right operand on the row axes; the nest's other axes are batch axes.
 - Bodies hold scalars, and arithmetic that accumulates is not in a float narrower than f32.
@@ -158,6 +159,11 @@ class ForOp(Loop):
     def reductions(self) -> list[Reduction]:
         return [reduction_named(kind) for kind in self.kinds.data]
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the position of an iteration matters."""
+        return any(reduction.locates for reduction in self.reductions) or bool(self.scans())
+
     def scans(self) -> list[ScanOp]:
         return [op for op in self.block.ops if isinstance(op, ScanOp)]
 
@@ -178,8 +184,7 @@ class ForOp(Loop):
         _check_accumulators(values)
         for reduction, dtypes in shared_out(self.reductions, list(map(dtype_of, values))):
             reduction.check(dtypes)
-        ordered = any(reduction.locates for reduction in self.reductions) or self.scans()
-        require(len(self.axes.data) == 1 or not ordered, "a scan, argmax or argmin needs exactly one axis")
+        require(len(self.axes.data) == 1 or not self.is_ordered, "a scan, argmax or argmin needs exactly one axis")
 
 
 @irdl_op_definition
@@ -325,7 +330,9 @@ class IfOp(IfBase):
 
     def verify_(self) -> None:
         self.verify_branches()
-        require(not any(isinstance(op, _WRITERS) for op in self.walk()), "a branch can't store")
+        is_guard = not self.results and self.otherwise.block.is_empty
+        forbidden = UpdateOp | SortOp if is_guard else _WRITERS
+        require(not any(isinstance(op, forbidden) for op in self.walk()), "a branch can't store, nor a guard update")
 
 
 @irdl_op_definition
@@ -396,6 +403,8 @@ class UpdateOp(Access):
     """Set an element of a result that starts out as `base`, or combine a value with it.
 
     `loop.update %a, %out[k, j] kind add from %base`
+
+    The kind `put` is a `set` that promises never to meet another at one element.
     """
 
     name = "loop.update"
@@ -404,6 +413,14 @@ class UpdateOp(Access):
     base = operand_def(TensorType)
     destination = operand_def(TensorType)
     kind = prop_def(Name)
+
+    @property
+    def combines(self) -> bool:
+        return self.kind.data not in ("set", "put")
+
+    @property
+    def may_collide(self) -> bool:
+        return self.kind.data != "put"
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
@@ -421,7 +438,8 @@ class UpdateOp(Access):
 
     def verify_(self) -> None:
         self.verify_access(self.value)
-        check_update_kind(self.kind.data)
+        if self.may_collide:
+            check_update_kind(self.kind.data)
         alone = isinstance(self.destination, BlockArgument) and self.destination.has_one_use()
         require(alone and is_internal(self.destination), "can update only a result of the nest that nothing else uses")
         require(not is_internal(self.base), "the base must come from outside the nest")
@@ -488,6 +506,12 @@ def axes_around(op: Operation) -> list[Axis]:
     """The axes in scope at `op`, outermost first."""
     loops = [outer for outer in enclosing(op) if isinstance(outer, Loop)]
     return [axis for loop in reversed(loops) for axis in loop.axes.data]
+
+
+def names_bound_around(op: Operation) -> set[str]:
+    """Every name that the nest around `op` binds, anywhere."""
+    nest = [op, *enclosing(op)][-1]
+    return {name for each in nest.walk() if isinstance(each, Op) for name in (*each.defines(), *each.defines_inside())}
 
 
 LoopDialect = Dialect(

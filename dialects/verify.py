@@ -4,6 +4,7 @@
 - Each op stands at its own level: on tensors or buffers in `main`, on scalars in a nest, on tiles in a kernel.
 - Values and names are defined before they are used, and a name never hides another.
 - `main` works on tensors or on buffers, not on both, and computes only on its own device.
+- No two live buffers overlap.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from toroid.dialects import elem, graph, host, kernel, loop
 from toroid.dialects.boundary import AliasBase, LibraryCall
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
+from toroid.dialects.memory_plan import MemoryPlan
 from toroid.dialects.op import Op, require, require_types
 from toroid.dialects.subprograms import subprograms_of
 from toroid.dialects.types import BufferType, SizeType, TensorType, TileType, format_type, names_in
@@ -57,6 +59,7 @@ def verify(module: ModuleOp) -> None:
         with _blaming(function):
             function.verify_alternatives(kernels)
     _verify_main(entry, kernels)
+    MemoryPlan(entry).check()
 
 
 @contextmanager

@@ -24,14 +24,21 @@ from toroid.passes.graph.fold import Fold
 from toroid.passes.graph.one_pass import OnePassReductions
 from toroid.passes.graph.to_loop import GraphToLoop
 from toroid.passes.host.bufferize import Bufferize
+from toroid.passes.host.order import OrderKernels
 from toroid.passes.host.reuse_buffers import ReuseBuffers
+from toroid.passes.kernel.combine import CombineLaunches
 from toroid.passes.kernel.tile_cpu import TileForCpu
+from toroid.passes.loop.concat_in_place import ConcatInPlace
 from toroid.passes.loop.fuse import Fuse
+from toroid.passes.loop.fuse_columns import FuseColumns
+from toroid.passes.loop.fuse_stencils import FuseStencils
 from toroid.passes.loop.hoist import HoistInvariants
 from toroid.passes.loop.inline import InlineProducers
 from toroid.passes.loop.merge import MergeLoops
+from toroid.passes.loop.propagate import PropagateIndices
 from toroid.passes.loop.reorder import ReorderLoops
 from toroid.passes.loop.simplify_indices import SimplifyIndices
+from toroid.passes.loop.split_axes import SplitAxes
 from toroid.passes.loop.split_reductions import SplitReductions
 
 CPU: tuple[ModulePass, ...] = (
@@ -39,13 +46,19 @@ CPU: tuple[ModulePass, ...] = (
     CommonSubexpressions(),
     DeadCode(),
     GraphToLoop(),
+    PropagateIndices(),
     InlineProducers(),
     SimplifyIndices(),
+    SplitAxes(),
     ReorderLoops(),
     SplitReductions(),
     Fuse(),
+    FuseColumns(),
+    FuseStencils(),
+    ConcatInPlace(),
     MergeLoops(),
     TileForCpu(),
+    OrderKernels(),
     Bufferize(),
     ReuseBuffers(),
 )
@@ -56,17 +69,22 @@ TRITON: tuple[ModulePass, ...] = (
     DeadCode(),
     OnePassReductions(),
     GraphToLoop(),
+    PropagateIndices(),
     InlineProducers(gpu=True),
     SimplifyIndices(),
+    SplitAxes(),
     SplitReductions(gpu=True),
     ReorderLoops(),
     Fuse(gpu=True),
+    ConcatInPlace(),
     MergeLoops(),
     HoistInvariants(),
     TileForGpu(),
+    OrderKernels(),
+    CombineLaunches(),
     Bufferize(),
     LaunchCopies(),
-    ReuseBuffers(),
+    ReuseBuffers(borrow=False),
     UseDescriptors(),
     InsertBarriers(),
     HintCaches(),

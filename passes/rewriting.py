@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from toroid.dialects.loop import NestOp
 from toroid.dialects.op import Op, YieldOp
 
 
@@ -30,6 +31,11 @@ def insert_before(anchor: Operation, new: Operation) -> None:
 def replace(op: Operation, new: Operation) -> None:
     insert_before(op, new)
     replace_results(op, new.results)
+
+
+def tensors_read(op: Operation) -> list[SSAValue]:
+    """What an op of `main` reads, in its operands or its body."""
+    return op.inputs() if isinstance(op, NestOp) else list(dict.fromkeys(op.operands))
 
 
 def is_used(value: SSAValue) -> bool:

@@ -10,6 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO
@@ -18,7 +19,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError, source_location
+from toroid.dialects.memory_plan import MemoryPlan
 from toroid.dialects.subprograms import all_programs
 from toroid.dialects.target import GPUS, MACHINES, Gpu, Target
 from toroid.dialects.text import is_blank, parse, to_text
@@ -46,7 +49,11 @@ class ToroidOpt(xDSLOptMain):
 
     def register_all_targets(self) -> None:
         self.available_targets.update(
-            mlir=self._emit_mlir, llvm=self._emit_llvm, asm=self._emit_llvm, triton=self._emit_triton
+            mlir=self._emit_mlir,
+            llvm=self._emit_llvm,
+            asm=self._emit_llvm,
+            triton=self._emit_triton,
+            memory=self._emit_memory,
         )
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
@@ -62,6 +69,7 @@ class ToroidOpt(xDSLOptMain):
         add("--print-pipeline", metavar="NAME", help="print a pipeline as a line that -p accepts, and exit")
         add("--split-input-file", action="store_true", help=f"treat the parts between '{_SEPARATOR}' lines apart")
         add("--print-between-passes", action="store_true", help="print the IR between passes")
+        add("--remarks", action="store_true", help="say on standard error what fused, and why the rest did not")
         add("--time-passes", action="store_true", help="print each pass's time to standard error")
         add("--verify-diagnostics", action="store_true", help="succeed if errors match expected-error comments")
         add("--print-debuginfo", action="store_true", help="print each op's source location")
@@ -74,7 +82,8 @@ class ToroidOpt(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         self.machine = Target.named(self.args.machine)
-        self.ctx = self._context = PassContext(Choices(self.machine, Gpu.named(self.args.gpu)))
+        listener = partial(print, file=sys.stderr) if self.args.remarks else None
+        self.ctx = self._context = PassContext(Choices(self.machine, Gpu.named(self.args.gpu)), listener)
         for path in self.args.load:
             self.known_passes.update((each.name, each) for each in _passes_in(Path(path)))
         try:
@@ -147,6 +156,9 @@ class ToroidOpt(xDSLOptMain):
         for program in all_programs(module):
             text = print_module(HostProgram(program), self.machine)
             output.write(to_assembly(text, self.machine) if self.args.target == "asm" else text)
+
+    def _emit_memory(self, module: ModuleOp, output: IO[str]) -> None:
+        output.writelines(str(MemoryPlan(Entry(program))) for program in all_programs(module))
 
     def _emit_triton(self, module: ModuleOp, output: IO[str]) -> None:
         from toroid.backends.triton.module import PythonModule

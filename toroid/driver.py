@@ -6,7 +6,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +103,8 @@ def build(module: ModuleOp, options: Options) -> Program:
     if options.target == "triton":
         require_triton()
     _report_externs(module, options)
-    context, dump = PassContext(options.choices), _dumper(module)
+    listener = partial(remarks.warning, "%s") if options.remarks else None
+    context, dump = PassContext(options.choices, listener), _dumper(module)
     dump("input")
     pipeline.run(options.passes(), context, module, lambda each: dump(each.name))
     verify(module)

@@ -31,6 +31,7 @@ class Options:
     autotune: bool = False
     cuda_graphs: bool = False
     synchronize: bool = False
+    remarks: bool = False
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:

@@ -76,13 +76,15 @@ class _Call:
                 return [literal_array(op)]
             case AliasBase():
                 return [None]  # it is made when it is returned
-            case host.AllocOp():
+            case graph.BarrierOp():
+                return operands
+            case host.AllocOp() | graph.EmptyOp():
                 return [self._empty(op.result)]
             case host.PlaceOp():
                 layout = layout_of(op.result)
                 shape, strides = layout.evaluate(sizes)
-                memory = self.arena[op.at.data.evaluate(sizes) :].view(layout.dtype.numpy)
-                return [NUMPY.alias(memory, 0, shape, strides)]
+                memory = operands[0] if operands else self.arena.view(layout.dtype.numpy)
+                return [NUMPY.alias(memory, op.at.data.evaluate(sizes) // layout.dtype.size, shape, strides)]
             case host.CopyOp():
                 NUMPY.copy(*operands)
             case host.SizeOp():

@@ -77,11 +77,14 @@ class _NestRun:
                 index = self._index(op, domain)
                 return [np.asarray(operands[0][index]) if operands[0].size else np.zeros((), operands[0].dtype)]
             case loop.StoreOp():
-                value, *places = np.broadcast_arrays(operands[0], *self._index(op, domain))
-                operands[1][tuple(places)] = value if places else value.reshape(-1)[0]
+                value, active, *places = np.broadcast_arrays(operands[0], domain.active, *self._index(op, domain))
+                if active.any():
+                    operands[1][tuple(place[active] for place in places)] = (
+                        value[active] if places else value[active][0]
+                    )
             case loop.UpdateOp():
                 value, *places = (np.broadcast_to(x, domain.shape).T for x in (operands[0], *self._index(op, domain)))
-                update(operands[2], tuple(places), value, op.kind.data)
+                update(operands[2], tuple(places), value, op.kind.data if op.combines else "set")
             case loop.SortOp():
                 self.owners[op.result] = self.owners[op.source]
                 return [np.sort(operands[0], -1)]

@@ -145,7 +145,8 @@ class _SlotLayout:
             check_requirements(op, [each for each in op.conditions.data if unknown.isdisjoint(each.names)], sizes)
         stages, addressed = [], set[SSAValue]()
         for stage in self.program.stages:
-            touched = dict.fromkeys(x for op in stage.native for x in op.operands if x in slots and x not in addressed)
+            owners = (host.owner_of(x) for op in stage.native for x in op.operands)
+            touched = dict.fromkeys(x for x in owners if x in slots and x not in addressed)
             addressed.update(touched)
             op = stage.extern
             stages.append(

@@ -62,7 +62,7 @@ class HostProgram:
                 raise CompileError(f"{op.name} must be lowered before code is generated: run the cpu pipeline", op)
             self._add_to_stage(op)
         self.launches = [op for op in block.ops if isinstance(op, host.LaunchOp)]
-        touched = (operand for stage in self.stages for op in stage.native for operand in op.operands)
+        touched = (host.owner_of(x) for stage in self.stages for op in stage.native for x in op.operands)
         self.framed = [buffer for buffer in dict.fromkeys(touched) if not isinstance(buffer.owner, host.PlaceOp)]
         """The buffers whose addresses are in the frame."""
 
@@ -136,7 +136,8 @@ class _HostPrinter:
 
     def _address(self, buffer: SSAValue) -> str:
         if isinstance(place := buffer.owner, host.PlaceOp):
-            return self.function.value(f"getelementptr i8, ptr {self.arena}, i64 {self.row.scalar(place.at.data)}")
+            base = self._address(place.operands[0]) if place.operands else self.arena
+            return self.function.value(f"getelementptr i8, ptr {base}, i64 {self.row.scalar(place.at.data)}")
         return self._word("ptr", self.slots[buffer])
 
     def _launch(self, op: host.LaunchOp) -> None:

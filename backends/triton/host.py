@@ -194,6 +194,10 @@ class HostPrinter:
 
     def _place(self, op: host.PlaceOp) -> list[str]:
         layout, lines = layout_of(op.result), []
+        if op.operands:
+            lender = self.variables[op.operands[0]]
+            start = f"{lender}.storage_offset() + {self.size(op.at.data // layout.dtype.size)}"
+            return [f"{self._new(op.result)} = {lender}.as_strided({self._geometry(layout)}, {start})"]
         if not self._arena_views:
             ends = sorted(map(self.size, _without_smaller_constants(host.arena_bounds(self.entry.block))))
             size = ends[0] if len(ends) == 1 else f"max({listed(ends)})"

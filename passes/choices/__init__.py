@@ -30,6 +30,7 @@ class InlineCandidate:
 
     cost: int
     """Of one element."""
+    element_bytes: int
     evaluations: float
     """How many times each element would be computed."""
     sites: int
@@ -47,10 +48,18 @@ class FusionCandidate:
     vertical: bool
     """Whether the second reads a result of the first. Otherwise they read a common tensor."""
     ops: int
+    bytes_saved: int
+    """Of traffic: what is no longer read again, and what is no longer stored."""
+    bytes_held: int
+    """By how much the live memory may grow, while one nest runs earlier or later than it did."""
+    bytes_per_iteration: int
+    """What must stay in cache from the one to the other."""
     iterations: int
     """Of the outer axes that they would share."""
     demotes_axes: bool
     """Whether some parallel axis of either would become an inner loop."""
+    crosses_rows: bool
+    """Whether such a loop would step across memory, where the nest now runs along it."""
     buried_length: int
     """The length of the longest loop that would then lie inside such an axis, or zero."""
     work: int
@@ -65,21 +74,46 @@ class Choices(CpuChoices, GpuChoices):
         GpuChoices.__init__(self, gpu)
 
     def should_inline(self, candidate: InlineCandidate) -> bool:
-        repeated = candidate.cost * (candidate.evaluations - 1)
+        """Otherwise the tensor is stored. The work done again is weighed against a store and a load."""
+        repeated, traffic = candidate.cost * (candidate.evaluations - 1), 2 * max(candidate.element_bytes, 4)
         if not candidate.on_gpu:
-            return repeated <= 8
+            return repeated <= traffic
         if (candidate.reads - 1) * (candidate.sites - 1) > 2:  # more traffic than storing it and loading it back
             return False
         # A GPU has arithmetic to spare while it waits for memory, and a launch costs microseconds.
-        return repeated <= 64 or (candidate.sites <= 2 and candidate.cost <= 40 and not candidate.feeds_contraction)
+        few = candidate.sites <= 2 and candidate.cost <= 40 and not candidate.feeds_contraction
+        return repeated <= 8 * traffic or few
 
-    def should_fuse(self, candidate: FusionCandidate) -> bool:
+    def splits_axis(self, inner_extent: int, innermost: bool) -> bool:
+        """Whether to split an axis to remove a division. A short innermost axis would leave lanes idle."""
+        return inner_extent >= 16 or not innermost
+
+    def largest_fusion(self, on_gpu: bool) -> int:
+        """In ops."""
+        return 160
+
+    def can_fuse(self, candidate: FusionCandidate) -> bool:
+        """Asked of every legal pair. It keeps the machine busy, and what is reused in cache."""
         if candidate.on_gpu:
             few = candidate.iterations < self.gpu.multiprocessors // 2 and not self.cooperative
             starves = candidate.buried_length > 8 or (few and candidate.work > candidate.iterations << 20)
-        else:
-            starves = candidate.iterations < self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
-        return candidate.ops <= 160 and not (candidate.demotes_axes and starves)
+            return not (candidate.demotes_axes and starves)
+        lanes = self.target.vector_bytes if candidate.crosses_rows else 1
+        starves = candidate.iterations < lanes * self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
+        spills = candidate.crosses_rows and lanes * candidate.bytes_per_iteration > self.target.l2_bytes // 4
+        return not (candidate.demotes_axes and (starves or spills))
+
+    def can_fuse_vertically(self, candidate: FusionCandidate) -> bool:
+        return candidate.bytes_held <= max(16 * candidate.bytes_saved, self.target.l2_bytes)
+
+    def can_fuse_horizontally(self, candidate: FusionCandidate) -> bool:
+        return not candidate.crosses_rows and candidate.bytes_held <= max(
+            2 * candidate.bytes_saved, self.target.l2_bytes
+        )
+
+    def fusion_score(self, candidate: FusionCandidate) -> float:
+        """Of the nests that one could join, the highest goes first."""
+        return (candidate.bytes_saved - candidate.bytes_held / 4) * (2 if candidate.vertical else 1)
 
     def split_factor(self, shape: ReductionShape, on_gpu: bool) -> int:
         """Into how many independent pieces to cut each reduction, for a second stage to combine."""

@@ -37,6 +37,17 @@ class CpuChoices:
         """How many vector instructions a program gets, where a long axis is cut to make programs."""
         return 8192
 
+    def strip_length(self, rows: int, row_bytes: int) -> int:
+        """How many rows to finish while they are in cache. Zero leaves the tensor whole."""
+        most = min(self.target.l2_bytes // 2 // max(row_bytes, 1), rows // (2 * self.target.cores))
+        if most < 8 or rows * row_bytes < self.target.l2_bytes:
+            return 0
+        return next((length for length in range(most, most // 2, -1) if rows % length == 0), most)
+
+    def computes_per_strip(self, tensor_bytes: int, evaluations: float) -> bool:
+        """Whether the input of a stencil should never be stored, if each element is then computed so many times."""
+        return tensor_bytes >= self.target.l2_bytes and evaluations <= 1.3
+
     def vector_widths(self, element_bytes: int, cost: int) -> list[int]:
         """The tile widths to consider for a loop whose innermost body has this cost."""
         lanes = self.target.vector_bytes // element_bytes

@@ -122,6 +122,13 @@ class GpuChoices:
             tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns > 64 * 128 else 4, stages))
         return tiles
 
+    def shares_launch(self, programs: int) -> bool:
+        """Whether a kernel is so small that its launch costs as much as its work."""
+        return programs <= 8 * self.gpu.multiprocessors
+
+    def fewest_in_launch(self) -> int:
+        return 3
+
     def uses_descriptor(self, feeds_dot: bool) -> bool:
         """Whether to load a strided block by TMA. It lands in shared memory, which is where a dot wants it."""
         return feeds_dot and self.gpu.has_descriptors

@@ -67,7 +67,7 @@ class Schedule(ABC):
 
 
 def schedule_for(nest: loop.NestOp, entry: Entry, choices: Choices, *, deterministic: bool) -> Schedule:
-    if updates := nest.updates():
+    if updates := [op for op in nest.updates() if op.may_collide]:
         racing = not deterministic and all(map(_may_race, updates)) and not any(map(_is_ordered, nest.walk()))
         loops = [op for op in loop.enclosing(updates[0]) if isinstance(op, loop.ForOp)]
         return Pointwise(nest, entry, choices, loops if racing and len(updates) == len(nest.results) == 1 else [])
@@ -92,7 +92,7 @@ def _loops_for_lanes(block: Block, entry: Entry, serial: int) -> list[loop.Loop]
 
 
 def _may_race(op: loop.UpdateOp) -> bool:
-    return op.kind.data == "set" or kernel.AtomicOp.exists(op.kind.data, dtype_of(op.value))
+    return not op.combines or kernel.AtomicOp.exists(op.kind.data, dtype_of(op.value))
 
 
 def _is_ordered(op: object) -> bool:

@@ -147,7 +147,7 @@ class GpuTiler(Tiler):
         return scope.index(self._starts.get(tensor, ZERO) + address)
 
     def update(self, op: loop.UpdateOp, value: SSAValue, buffer: SSAValue, offset: Expr, scope: Scope) -> None:
-        if op.kind.data == "set" or not self.on_grid:
+        if not op.combines or not self.on_grid:
             super().update(op, value, buffer, offset, scope)
             return
         operands = [self.builder.broadcast(value, scope.tile), buffer]

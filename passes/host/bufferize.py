@@ -6,12 +6,14 @@
                                                         func.return %a
 
 A kernel writes over a tensor only if that tensor is the program's own or was donated to it, is dead afterwards, and
-the kernel either does not read it or allows the pair in place. Each result of `main` is a buffer of its own, unless
+the kernel either does not read it or allows the pair in place. A result that is returned also takes any dead donated
+argument of its type. Each result of `main` is a buffer of its own, unless
 it is an alias or overwrites an argument.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -24,11 +26,13 @@ from toroid.dialects import graph, host, kernel
 from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
+from toroid.dialects.memory_plan import spare_arguments
 from toroid.dialects.op import Op
-from toroid.dialects.types import BufferType, TensorType, layout_of
-from toroid.passes.rewriting import erase, insert_before
+from toroid.dialects.types import BufferType, Layout, TensorType, layout_of
+from toroid.passes.rewriting import erase, insert_before, replace_results
 
 _HOST_TWINS: dict[type[Operation], type[Op]] = {
+    graph.EmptyOp: host.AllocOp,
     graph.LiteralOp: host.LiteralOp,
     graph.ExternOp: host.ExternOp,
     graph.SeedOp: host.SeedOp,
@@ -52,8 +56,16 @@ class Bufferize(ModulePass):
         entry = Entry(op)
         types = [*entry.block.arg_types, *(t for each in entry.block.ops for t in each.result_types)]
         if any(isinstance(each, TensorType) for each in types):
+            _drop_barriers(entry)
             _Bufferizer(entry).run()
             _free_after_last_use(entry)
+
+
+def _drop_barriers(entry: Entry) -> None:
+    """One whose result is aliased stays, to become a copy."""
+    for op in entry.block.ops:
+        if isinstance(op, graph.BarrierOp) and not graph.is_aliased(op.result) and not graph.is_aliased(op.input):
+            replace_results(op, op.operands)
 
 
 def _as_buffer(value_type: Attribute) -> Attribute:
@@ -70,23 +82,34 @@ class _Bufferizer:
         self.position = {op: at for at, op in enumerate(entry.block.ops)}
         results = entry.returns.operands
         self.overwritten = {results[result]: entry.block.args[at] for result, at in entry.overwrites.items()}
-        self.donated = {x for x in entry.donated if isinstance(x.type, BufferType) and not layout_of(x).overlaps} - set(
-            self.overwritten.values()
-        )
+        self.donated = set(spare_arguments(entry))
+        self.dead_donations: dict[Layout, list[SSAValue]] = defaultdict(list)
 
     def run(self) -> None:
         old = [op for op in self.entry.block.ops if op.dialect_name() not in ("host", "func")]
         for op in old:
             if isinstance(op, kernel.CallOp):
                 self._launch(op)
+            elif isinstance(op, graph.BarrierOp):
+                self.buffers[op.result] = self._copy(self.buffers[op.input], op)
             elif type(op) in _HOST_TWINS:
                 self._twin(op)
             else:
                 raise CompileError(f"bufferize: {op.name} must be lowered and tiled first", op)
+            self._collect_donations(op)
         self._return()
         for op in reversed(old):
             erase(op)
         self.entry.func.update_function_type()
+
+    def _collect_donations(self, op: Operation) -> None:
+        """Note the donated arguments that are dead after an op."""
+        taken = {self.buffers[result] for result in op.results}
+        for value in dict.fromkeys(op.operands):
+            buffer = self.buffers[value]
+            dead = self.last_user[value] is op and buffer not in taken and not graph.is_aliased(value)
+            if dead and buffer in self.donated:
+                self.dead_donations[layout_of(buffer)].append(buffer)
 
     def _twin(self, op: Operation) -> None:
         operands = [self.buffers[operand] for operand in op.operands]
@@ -104,7 +127,9 @@ class _Bufferizer:
                 (v for v in self._victims(op, result) if v not in taken and self._may_overwrite(op, result, v)), None
             )
             if victim is None:
-                self.buffers[result] = self._alloc(result, op)
+                returned = self.last_user.get(result) is self.entry.returns and not graph.is_aliased(result)
+                spares = self.dead_donations[layout_of(result)] if returned else []
+                self.buffers[result] = spares.pop() if spares else self._alloc(result, op)
             else:
                 self.buffers[result] = self.buffers[victim]
                 taken.add(victim)

@@ -5,26 +5,31 @@
     host.free %a                         =>     host.free %a
     %c = host.alloc : buffer i8[40]             %c = host.place at 0 : buffer i8[40]
 
-Buffers of fixed size take the smallest gap that fits. The others follow them, and take over the place of a
-dead buffer that is provably as large.
+With `borrow`, a buffer goes first into memory that is there anyway: a donated argument that is dead, or a result
+that is not written yet. Symbolic buffers are stacked as their typical sizes suggest, at offsets that are right for
+all sizes.
 """
 
 from __future__ import annotations
 
-import bisect
-from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import host
+from toroid.dialects.boundary import LibraryCall
 from toroid.dialects.entry import Entry
-from toroid.dialects.index import ZERO, Expr, Ranges
+from toroid.dialects.index import ZERO, Expr
+from toroid.dialects.memory_plan import Life, MemoryPlan, spare_arguments
 from toroid.dialects.types import layout_of
+from toroid.passes.host.packing import Shelf, packed
 from toroid.passes.rewriting import replace
+
+_LENDERS_TRIED = 64
 
 
 @dataclass(frozen=True)
@@ -33,28 +38,24 @@ class ReuseBuffers(ModulePass):
 
     name = "reuse-buffers"
 
+    borrow: bool = True
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        block = (entry := Entry(op)).block
-        if any(isinstance(each, host.PlaceOp) for each in block.ops):
+        plan = MemoryPlan(entry := Entry(op))
+        if plan.places:
             return
-        fixed, symbolic = _Gaps(), _Slots()
-        offsets: dict[SSAValue, Expr] = {}
-        for each in block.ops:
-            if isinstance(each, host.AllocOp) and _suits_arena(each.result, entry):
-                size = host.aligned_bytes(layout_of(each.result))
-                offsets[each.result] = (
-                    symbolic.take(size) if size.constant is None else Expr.of(fixed.take(size.constant))
-                )
-            elif isinstance(each, host.FreeOp) and each.buffer in offsets:
-                size, offset = host.aligned_bytes(layout_of(each.buffer)), offsets[each.buffer]
-                if size.constant is None:
-                    symbolic.give_back(offset)
-                else:
-                    fixed.give_back(offset.offset, size.constant)
-        for buffer, offset in offsets.items():
+        allocated = [each.result for each in entry.block.ops if isinstance(each, host.AllocOp)]
+        buffers = [x for x in allocated if x in plan.lives and _suits_arena(x, entry)]
+        own = _arena_offsets(buffers, plan)
+        loans = _loans(buffers, allocated, plan) if self.borrow else {}
+        rest = _arena_offsets([x for x in buffers if x not in loans], plan) if loans else own
+        if _extent(rest, plan) >= _extent(own, plan):
+            loans, rest = {}, own
+        for buffer in buffers:
+            lenders, at = ([loans[buffer][0]], Expr.of(loans[buffer][1])) if buffer in loans else ([], rest[buffer])
             assert isinstance(buffer.owner, host.AllocOp)
-            base = fixed.end if host.aligned_bytes(layout_of(buffer)).constant is None else 0
-            replace(buffer.owner, host.PlaceOp.make([], [buffer.type], at=offset + base))
+            replace(buffer.owner, host.PlaceOp.make(lenders, [buffer.type], at=at))
+        _allocate_lenders_in_time(entry)
 
 
 def _suits_arena(buffer: SSAValue, entry: Entry) -> bool:
@@ -63,53 +64,66 @@ def _suits_arena(buffer: SSAValue, entry: Entry) -> bool:
     return not host.escapes(buffer) and not layout.device and layout.names.isdisjoint(entry.binders)
 
 
-class _Gaps:
-    """A best-fit allocator for fixed sizes."""
-
-    def __init__(self) -> None:
-        self.end = 0
-        self._gaps: list[tuple[int, int]] = []
-        """Start and stop, in order, none touching another."""
-
-    def take(self, size: int) -> int:
-        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= size]
-        trailing = [gap for gap in self._gaps[-1:] if gap[1] == self.end]
-        start, stop = min(fitting or trailing or [(self.end, self.end)], key=lambda gap: gap[1] - gap[0])
-        if start < stop:
-            at = self._gaps.index((start, stop))
-            self._gaps[at : at + 1] = [(start + size, stop)] if start + size < stop else []
-        self.end = max(self.end, start + size)
-        return start
-
-    def give_back(self, start: int, size: int) -> None:
-        if size == 0:
-            return
-        stop = start + size
-        at = bisect.bisect(self._gaps, (start, stop))
-        if at < len(self._gaps) and self._gaps[at][0] == stop:
-            stop = self._gaps.pop(at)[1]
-        if at > 0 and self._gaps[at - 1][1] == start:
-            at -= 1
-            start = self._gaps.pop(at)[0]
-        self._gaps.insert(at, (start, stop))
+def _extent(offsets: Mapping[SSAValue, Expr], plan: MemoryPlan) -> int:
+    return max((at.evaluate(plan.entry.hints) + plan.bytes_of(x) for x, at in offsets.items()), default=0)
 
 
-class _Slots:
-    """An allocator for symbolic sizes, which never splits or joins its slots."""
+def _arena_offsets(buffers: Sequence[SSAValue], plan: MemoryPlan) -> dict[SSAValue, Expr]:
+    sizes = {x: host.aligned_bytes(layout_of(x)) for x in buffers}
+    typical = dict(zip(buffers, packed([(plan.lives[x], max(plan.bytes_of(x), 1)) for x in buffers]), strict=True))
+    if all(size.constant for size in sizes.values()):
+        return {x: Expr.of(offset) for x, offset in typical.items()}
+    offsets: dict[SSAValue, Expr] = {}
+    ends: dict[SSAValue, Expr] = {}
+    for buffer in sorted(buffers, key=typical.__getitem__):
+        life = plan.lives[buffer]
+        offsets[buffer] = _above({end for lower, end in ends.items() if plan.lives[lower].meets(life)})
+        ends[buffer] = offsets[buffer] + sizes[buffer]
+    return offsets
 
-    def __init__(self) -> None:
-        self._end = ZERO
-        self._sizes: dict[Expr, Expr] = {}
-        self._free: dict[Expr, list[Expr]] = defaultdict(list)
-        self._ranges = Ranges()
 
-    def take(self, size: Expr) -> Expr:
-        for capacity in [size, *self._free]:
-            if self._free[capacity] and self._ranges.proves(capacity - size):
-                return self._free[capacity].pop()
-        offset, self._end = self._end, self._end + size
-        self._sizes[offset] = size
-        return offset
+def _above(ends: set[Expr]) -> Expr:
+    """The largest coefficient of each term. No term's atoms are negative, so this is at least each of the ends."""
+    terms = [dict(end.terms) for end in ends]
+    monomials = {monomial for each in terms for monomial in each}
+    return Expr.from_terms((m, max(each.get(m, 0) for each in terms)) for m in monomials) if ends else ZERO
 
-    def give_back(self, offset: Expr) -> None:
-        self._free[self._sizes[offset]].append(offset)
+
+def _loans(
+    buffers: Sequence[SSAValue], allocated: Sequence[SSAValue], plan: MemoryPlan
+) -> dict[SSAValue, tuple[SSAValue, int]]:
+    """A lender and an offset in it, for the buffers that find room. Only fixed sizes take part."""
+    ops = list(plan.entry.block.ops)
+    idle = {x: Life(plan.lives[x].last + 1, len(ops)) for x in spare_arguments(plan.entry)}
+    # A result that was allocated before a library call would add to that call's own needs.
+    stage_starts = [0]
+    for at, op in enumerate(ops):
+        stage_starts.append(at + 1 if isinstance(op, LibraryCall) else stage_starts[-1])
+    for result in set(allocated).intersection(plan.entry.returns.operands):
+        first = plan.lives[result].first
+        idle[result] = Life(stage_starts[first], first - 1)
+    order = {value: at for at, value in enumerate([*plan.entry.block.args, *allocated])}
+    room = {x: (layout.count.constant or 0) * layout.dtype.size for x in idle if (layout := layout_of(x)).dense_order}
+    lenders = sorted(room, key=lambda x: (-room[x], order[x]))[:_LENDERS_TRIED]
+    shelves = {x: Shelf() for x in reversed(lenders) if not layout_of(x).device}
+    loans = {}
+    for buffer in sorted(buffers, key=plan.bytes_of, reverse=True):
+        life, size = plan.lives[buffer], host.aligned_bytes(layout_of(buffer)).constant or 0
+        for lender, shelf in shelves.items() if size else ():
+            is_idle = idle[lender].first <= life.first and life.last <= idle[lender].last
+            suits = is_idle and layout_of(lender).dtype is layout_of(buffer).dtype
+            if suits and (offset := shelf.offset_for(life, size)) + size <= room[lender]:
+                shelf.add(life, offset, size)
+                loans[buffer] = lender, offset
+                break
+    return loans
+
+
+def _allocate_lenders_in_time(entry: Entry) -> None:
+    seen: set[Operation] = set()
+    for op in list(entry.block.ops):
+        seen.add(op)
+        for lender in op.operands if isinstance(op, host.PlaceOp) else ():
+            if isinstance(lender.owner, host.AllocOp) and lender.owner not in seen:
+                seen.add(lender.owner)
+                entry.block.insert_op_before(entry.block.detach_op(lender.owner), op)

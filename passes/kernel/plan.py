@@ -91,7 +91,8 @@ class Planner:
 
     def _candidates(self, op: loop.Loop) -> list[Vector]:
         inside = list(op.walk())
-        collides = not isinstance(op, loop.NestOp) and any(isinstance(each, loop.UpdateOp) for each in inside)
+        scatters = any(isinstance(each, loop.UpdateOp) and each.may_collide for each in inside)
+        collides = scatters and not isinstance(op, loop.NestOp)
         if collides or any(isinstance(each, loop.SortOp) for each in inside):
             return []
         leaves = [inner for inner in inside if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]

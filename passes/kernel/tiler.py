@@ -20,6 +20,7 @@ from toroid.passes.kernel.plan import Plan, Vector
 from toroid.passes.kernel.sort import RowSort
 from toroid.passes.kernel.sweep import Sweep
 from toroid.passes.loop.analysis import has_inner_loops
+from toroid.passes.loop.value_ranges import lies_within
 
 _MAX_UNROLLED_TRIPS = 9
 _MAX_UNROLLED_OPS = 160
@@ -65,7 +66,8 @@ class Tiler:
         for op in block.ops:
             self.builder.location = op.location
             if isinstance(op, loop.BindIndexOp):
-                index, scope = self.builder.bind(self.values[op.value], scope.index(op.bound), scope)
+                certain = lies_within(op.value, op.bound)
+                index, scope = self.builder.bind(self.values[op.value], scope.index(op.bound), scope, trusted=certain)
                 scope = scope.at(op.index_name, index)
             elif isinstance(op, loop.ScanOp):
                 assert inner_loop is not None
@@ -134,7 +136,7 @@ class Tiler:
 
     def update(self, op: loop.UpdateOp, value: SSAValue, buffer: SSAValue, offset: Expr, scope: Scope) -> None:
         self.builder.forget(buffer)
-        if op.kind.data != "set":
+        if op.combines:
             value = self.builder.apply(op.kind.data, [self.builder.load(buffer, offset, scope), value])
         self.builder.store(value, buffer, offset, scope)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, loop
 from toroid.dialects.entry import Entry
@@ -25,6 +25,15 @@ def nests(entry: Entry) -> list[loop.NestOp]:
 
 def accesses(root: Operation) -> Iterator[loop.Access]:
     return (op for op in root.walk() if isinstance(op, loop.Access))
+
+
+def loads_by_tensor(nest: loop.NestOp) -> dict[SSAValue, list[loop.LoadOp]]:
+    """Of the tensors that come from outside the nest."""
+    loads: dict[SSAValue, list[loop.LoadOp]] = {}
+    for op in nest.walk():
+        if isinstance(op, loop.LoadOp) and not loop.is_internal(op.source):
+            loads.setdefault(op.source, []).append(op)
+    return loads
 
 
 def names_used(root: Operation) -> set[str]:
@@ -54,6 +63,15 @@ def ranges_of(nest: loop.NestOp) -> Ranges:
 def address(access: loop.Access, ranges: Ranges) -> Expr:
     """The offset of the accessed element in its tensor's memory."""
     return simplify(layout_of(access.tensor).offset(access.index.data), ranges)
+
+
+def evaluated_exprs(root: Operation, ranges: Ranges) -> list[Expr]:
+    """The addresses, conditions and index values that are computed under `root`."""
+    exprs: list[Expr] = []
+    for op in root.walk():
+        if isinstance(op, Op) and not isinstance(op, loop.Loop):
+            exprs += [address(op, ranges)] if isinstance(op, loop.Access) else op.exprs()
+    return list(dict.fromkeys(exprs))
 
 
 def typical_step(offset: Expr, axis: str, entry: Entry) -> int:

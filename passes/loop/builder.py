@@ -91,6 +91,24 @@ class NestBuilder(BlockBuilder):
     def loop(self, axes: Sequence[Axis], kinds: Sequence[str], body: Body) -> Values:
         return self.insert(loop.ForOp.of(axes, kinds, self._inner(self.ranges.inside(axes), body))).results
 
+    def each(self, axes: Sequence[Axis], body: Body) -> Values:
+        """A loop with no results, or only its body if there are no axes."""
+        return self.loop(axes, (), body) if axes else body()
+
+    def strip(
+        self,
+        start: Expr,
+        length: int,
+        end: Expr,
+        body: Callable[[Expr], Values],
+        kinds: Sequence[str] = (),
+        nothing: Body = tuple,
+    ) -> Values:
+        """A loop over so many positions from `start`. Those from `end` on give `nothing`."""
+        axes = self.new_axes([Expr.of(length)])
+        position = start + axes[0].name
+        return self.loop(axes, kinds, lambda: self.branch([end - 1 - position], lambda: body(position), nothing))
+
     def branch(self, conditions: Iterable[Expr], then: Body, otherwise: Body) -> Values:
         """Builds only one side if the ranges decide the conditions."""
         needed: list[Expr] = []

@@ -62,6 +62,11 @@ class Copier:
         self.copy_ops(block.ops)
         return [self[value] for value in yielded(block)]
 
+    def copy_rest(self, nest: loop.NestOp) -> Values:
+        """Copy a nest's body, in a loop over those of its axes that have no value yet."""
+        rest = [axis for axis in nest.axes.data if axis.name not in self.names]
+        return self.builder.each(self.fresh_axes(rest), lambda: self.copy_block(nest.block))
+
     def copy_ops(self, ops: Iterable[Operation]) -> None:
         for op in ops:
             self.builder.location = op.location

@@ -1,30 +1,37 @@
 """When two nests may become one, and along which axes.
 
-The fused nest runs over axes that the two share. The rest of each nest's axes become an inner loop. That is
-legal if every element that the second nest reads from the first is stored in the same shared iteration.
+The fused nest runs over axes that the two share, which may be split, joined or reordered to match. The rest of each
+nest's axes become an inner loop. That is legal if every element that the second nest reads from the first is stored
+in the same shared iteration.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from toroid.dialects import loop
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr, Ranges, product, simplify
 from toroid.dialects.types import dense_strides, layout_of
-from toroid.passes.loop.analysis import accesses, digits, has_inner_loops
+from toroid.passes.loop.analysis import digits, has_inner_loops, loads_by_tensor
 
-Dependence = tuple[loop.StoreOp, loop.LoadOp]
+Pair = tuple[loop.Access, loop.LoadOp]
+"""Two accesses to one tensor: in the first nest, and in the second."""
 
 
 @dataclass(frozen=True)
 class Match:
-    """The shared axes, and each nest's leading axes in terms of them. Their names start with `$`."""
+    """The shared axes, and some axes of each nest in terms of them. Their names start with `$`."""
 
     axes: tuple[Axis, ...]
     first: Mapping[str, Expr]
     second: Mapping[str, Expr]
+
+    def reorders(self, first: loop.NestOp, second: loop.NestOp) -> bool:
+        """Whether an axis that becomes an inner loop was outside one that is shared."""
+        sides = ((first, self.first), (second, self.second))
+        return any({axis.name for axis in nest.axes.data[: len(names)]} != set(names) for nest, names in sides)
 
 
 @dataclass(frozen=True)
@@ -32,44 +39,60 @@ class Refusal:
     reason: str
 
 
-def dependences(first: loop.NestOp, second: loop.NestOp) -> list[tuple[loop.StoreOp | None, loop.LoadOp]]:
-    loads = [op for op in accesses(second) if isinstance(op, loop.LoadOp) and op.source.owner is first]
-    return [(first.store_of(first.results.index(load.source)), load) for load in loads]
+def dependences(first: loop.NestOp, second: loop.NestOp) -> list[Pair] | None:
+    """None if the second reads a result that has no store."""
+    pairs: list[Pair] = []
+    for tensor, loads in loads_by_tensor(second).items():
+        if tensor.owner is first:
+            if (store := first.store_of(first.results.index(tensor))) is None:
+                return None
+            pairs += ((store, load) for load in loads)
+    return pairs
+
+
+def common_reads(first: loop.NestOp, second: loop.NestOp) -> list[Pair]:
+    theirs = loads_by_tensor(first)
+    return [(theirs[tensor][0], loads[0]) for tensor, loads in loads_by_tensor(second).items() if tensor in theirs]
 
 
 def match(first: loop.NestOp, second: loop.NestOp) -> Match | Refusal:
-    """The most outer axes that the nests can share."""
+    """The most axes that the nests can share, in their own order if possible."""
     if first.updates() or second.updates():
         return Refusal("a scatter may write to any element")
-    found = dependences(first, second)
-    edges = [(store, load) for store, load in found if store is not None]
-    if len(edges) < len(found) or count(first.axes.data) == 0 or count(second.axes.data) == 0:
+    edges = dependences(first, second)
+    if edges is None or count(first.axes.data) == 0 or count(second.axes.data) == 0:
         return Refusal("one of them is empty")
     if second.contraction() is not None:
         return Refusal("the operands of a contraction are read whole")
     if first.contraction() is not None and (not edges or has_inner_loops(second)):
         return Refusal("only an elementwise consumer can follow a contraction")
-    if not edges:
-        return _side_by_side(first.axes.data, second.axes.data)
-    for kept in range(len(second.axes.data), 0 if second.axes.data or first.axes.data else -1, -1):
-        candidate = _through(edges[0], first, second.axes.data[:kept])
-        if candidate is None or not all(_same_iteration(edge, candidate) for edge in edges):
-            continue
-        whole = (len(candidate.first), len(candidate.second)) == (len(first.axes.data), len(second.axes.data))
-        if first.contraction() is None or whole:
-            return candidate
-    return Refusal("the second reads elements that other iterations of the first store")
+    if not edges and [axis.extent for axis in first.axes.data] == [axis.extent for axis in second.axes.data]:
+        return Match(*_shared(first.axes.data), _shared(second.axes.data)[1])
+    largest = sorted(common_reads(first, second), key=lambda pair: -len(pair[1].index.data))
+    reordering: Match | None = None
+    for pair in (edges or largest)[:1]:
+        for candidate in _candidates(pair, first, second):
+            whole = (len(candidate.first), len(candidate.second)) == (len(first.axes.data), len(second.axes.data))
+            if (whole or first.contraction() is None) and all(same_iteration(e, candidate) for e in edges or [pair]):
+                if not candidate.reorders(first, second):
+                    return candidate
+                reordering = reordering or candidate
+    reason = "it reads elements that other iterations store" if edges else "they walk what they share in other ways"
+    return reordering or Refusal(reason)
+
+
+def _candidates(pair: Pair, first: loop.NestOp, second: loop.NestOp) -> Iterator[Match]:
+    axes = second.axes.data
+    prefixes = [axes[:kept] for kept in range(len(axes), 0 if axes or first.axes.data else -1, -1)]
+    moving = tuple(axis for axis in axes if any(axis.name in i.names for i in pair[1].index.data))
+    for readers in dict.fromkeys([*prefixes, *([moving] if moving else [])]):
+        if (found := _through(pair, first, readers)) is not None:
+            yield found
 
 
 def _shared(axes: Sequence[Axis]) -> tuple[tuple[Axis, ...], dict[str, Expr]]:
     shared = tuple(Axis(f"${at}", axis.extent) for at, axis in enumerate(axes))
     return shared, {old.name: Expr.of(new.name) for old, new in zip(axes, shared, strict=True)}
-
-
-def _side_by_side(first: Sequence[Axis], second: Sequence[Axis]) -> Match | Refusal:
-    if [axis.extent for axis in first] != [axis.extent for axis in second]:
-        return Refusal("their axes differ")
-    return Match(*_shared(first), _shared(second)[1])
 
 
 def _flat(index: Sequence[Expr], shape: Sequence[Expr], dims: Sequence[int], axes: Sequence[Axis]) -> Expr:
@@ -79,9 +102,9 @@ def _flat(index: Sequence[Expr], shape: Sequence[Expr], dims: Sequence[int], axe
     return simplify(flat, Ranges().inside(axes))
 
 
-def _through(edge: Dependence, first: loop.NestOp, readers: Sequence[Axis]) -> Match | None:
-    """Pair `readers` with the leading axes of `first` that store what they load."""
-    store, load = edge
+def _through(pair: Pair, first: loop.NestOp, readers: Sequence[Axis]) -> Match | None:
+    """Pair `readers` with the axes of `first` that touch what they load."""
+    store, load = pair
     stored, loaded, shape = store.index.data, load.index.data, layout_of(load.source).shape
     sizes = layout_of(load.source).names
     writer_names = sizes.union(first.defines_inside())
@@ -89,8 +112,6 @@ def _through(edge: Dependence, first: loop.NestOp, readers: Sequence[Axis]) -> M
     dims = [d for d in range(len(shape)) if stored[d].names <= writer_names and loaded[d].names <= reader_names]
     dims = [d for d in dims if not loaded[d].names <= sizes]
     writers = [axis for axis in first.axes.data if any(axis.name in stored[d].names for d in dims)]
-    if tuple(writers) != first.axes.data[: len(writers)]:
-        return None
     writer_flat, reader_flat = _flat(stored, shape, dims, writers), _flat(loaded, shape, dims, readers)
     writer_places, reader_places = digits(writer_flat, writers), digits(reader_flat, readers)
     total = product(shape[dim] for dim in dims)
@@ -109,9 +130,9 @@ def _through(edge: Dependence, first: loop.NestOp, readers: Sequence[Axis]) -> M
     return Match(shared, derive(reader_flat.substitute(names), writer_places, writers, shared), names)
 
 
-def _same_iteration(edge: Dependence, candidate: Match) -> bool:
-    """Whether the dimensions on which the store and the load agree determine the shared iteration."""
-    store, load = edge
+def same_iteration(pair: Pair, candidate: Match) -> bool:
+    """Whether the dimensions on which the two accesses agree determine the shared iteration."""
+    store, load = pair
     layout, ranges = layout_of(load.source), Ranges().inside(candidate.axes)
     stored = [simplify(i.substitute(candidate.first), ranges) for i in store.index.data]
     loaded = [simplify(i.substitute(candidate.second), ranges) for i in load.index.data]

@@ -30,10 +30,7 @@ def fused(first: loop.NestOp, second: loop.NestOp, match: Match, entry: Entry) -
     def copy(nest: loop.NestOp, names: Mapping[str, Expr]) -> None:
         copier = Copier(builder, {name: index.substitute(shared) for name, index in names.items()}, tensors)
         builder.location = nest.location
-        if rest := nest.axes.data[len(names) :]:
-            builder.loop(copier.fresh_axes(rest), (), lambda: copier.copy_block(nest.block))
-        else:
-            copier.copy_block(nest.block)
+        copier.copy_rest(nest)
 
     copy(first, match.first)
     copy(second, match.second)

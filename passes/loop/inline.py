@@ -23,8 +23,8 @@ from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
 from toroid.dialects.fields import count
 from toroid.dialects.types import layout_of
-from toroid.passes.choices import Choices, InlineCandidate
-from toroid.passes.context import choices_of
+from toroid.passes.choices import InlineCandidate
+from toroid.passes.context import choices_of, remark
 from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.loop.analysis import nests, op_cost
 from toroid.passes.loop.builder import Index
@@ -51,7 +51,7 @@ class InlineProducers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
         loads = {nest: _external_loads(nest) for nest in nests(entry)}
-        inlined, stored = _plan(loads, entry, choices_of(ctx), self.gpu)
+        inlined, stored = _plan(loads, entry, ctx, self.gpu)
         # Last to first, so that each producer is still as the plan saw it when it is copied.
         for nest in stored:
             if any(load.source in inlined for load in loads[nest]):
@@ -94,7 +94,7 @@ class _Demand:
 
 
 def _plan(
-    loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, choices: Choices, on_gpu: bool
+    loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, context: Context, on_gpu: bool
 ) -> tuple[dict[SSAValue, loop.StoreOp], list[loop.NestOp]]:
     """The tensors to inline, and the nests that remain, last first."""
     formulas = {nest: store for nest in loads if (store := _defining_store(nest)) is not None}
@@ -111,8 +111,14 @@ def _plan(
             evaluations = sum(demand.sites.values()) / size
             sources = {load.source for load in loads[nest]}
             reads = sum(2 * _stored_size(source, formulas, entry) >= size for source in sources)
-            candidate = InlineCandidate(costs[nest], evaluations, len(demand.sites), reads, demand.contracted, on_gpu)
-            inlines = not must_store and choices.should_inline(candidate)
+            element_bytes, sites = layout_of(nest.results[0]).dtype.size, len(demand.sites)
+            candidate = InlineCandidate(
+                costs[nest], element_bytes, evaluations, sites, reads, demand.contracted, on_gpu
+            )
+            inlines = not must_store and choices_of(context).should_inline(candidate)
+            if not must_store:
+                figures = f"an element costs {candidate.cost}, and is needed {evaluations:.3g} times"
+                remark(context, nest, f"{'inlined' if inlines else 'stored'}: {figures}")
         if inlines:
             inlined[nest.results[0]] = formulas[nest]
         else:

@@ -19,9 +19,8 @@ from toroid.dialects import loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import Expr, Ranges, simplify
-from toroid.dialects.op import Op
 from toroid.passes.builder import Values
-from toroid.passes.loop.analysis import address, delinearised, nests, ranges_of
+from toroid.passes.loop.analysis import delinearised, evaluated_exprs, nests, ranges_of
 from toroid.passes.loop.builder import NestBuilder
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import replace
@@ -54,12 +53,7 @@ def _groups(op: loop.Loop, ranges: Ranges) -> Groups:
     axes = op.axes.data
     if len(axes) < 2 or count(axes) == 0:
         return [[axis] for axis in axes]
-    exprs: set[Expr] = set()
-    for inner in op.walk():
-        if isinstance(inner, loop.Access):
-            exprs.add(address(inner, ranges))
-        elif isinstance(inner, Op):
-            exprs.update(inner.exprs())
+    exprs = evaluated_exprs(op, ranges)
     groups = [[axes[0]]]
     for axis in axes[1:]:
         if _walked_as_one([*groups[-1], axis], exprs, ranges):

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
@@ -44,7 +43,7 @@ class SplitReductions(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
         for nest in nests(entry):
-            if (reduction := _only_reduction(nest)) is None:
+            if (reduction := only_reduction(nest)) is None:
                 continue
             outputs, length = (entry.estimate(count(each.axes.data)) for each in (nest, reduction))
             wanted = choices.split_factor(
@@ -56,7 +55,7 @@ class SplitReductions(ModulePass):
                 _split(nest, reduction, cut, pieces, _GRANULE if aligned else 1, entry)
 
 
-def _only_reduction(nest: loop.NestOp) -> loop.ForOp | None:
+def only_reduction(nest: loop.NestOp) -> loop.ForOp | None:
     loops = [op for op in nest.block.ops if isinstance(op, loop.Loop)]
     if len(loops) != 1 or not isinstance(reduction := loops[0], loop.ForOp) or not reduction.axes.data:
         return None
@@ -79,12 +78,9 @@ def _split(nest: loop.NestOp, reduction: loop.ForOp, cut: Axis, pieces: int, gra
     position = copier.names[cut.name] = start + copier.names[cut.name]
     groups = loop.shared_out(reduction.reductions, list(map(dtype_of, yielded(reduction.block))))
 
-    def identities() -> Values:
-        pairs = (pair for kind, dtypes in groups for pair in zip(kind.identities(dtypes), dtypes, strict=False))
-        return [builder.constant(identity, dtype) for identity, dtype in pairs]
-
     def body() -> Values:
-        return builder.branch([cut.extent - 1 - position], lambda: copier.copy_block(reduction.block), identities)
+        terms, nothing = lambda: copier.copy_block(reduction.block), lambda: identities(builder, reduction)
+        return builder.branch([cut.extent - 1 - position], terms, nothing)
 
     totals = builder.loop(axes, reduction.kinds.data, body)
     parts = []
@@ -95,19 +91,29 @@ def _split(nest: loop.NestOp, reduction: loop.ForOp, cut: Axis, pieces: int, gra
     partial = builder.finish()
     insert_before(nest, partial)
 
+    replace(nest, combined(nest, partial.results, Expr.of(pieces), entry))
+
+
+def identities(builder: NestBuilder, reduction: loop.ForOp) -> Values:
+    """What an iteration yields to leave the results as they are."""
+    groups = loop.shared_out(reduction.reductions, list(map(dtype_of, yielded(reduction.block))))
+    pairs = (pair for kind, dtypes in groups for pair in zip(kind.identities(dtypes), dtypes, strict=False))
+    return [builder.constant(identity, dtype) for identity, dtype in pairs]
+
+
+def combined(nest: loop.NestOp, parts: Values, pieces: Expr, entry: Entry) -> loop.NestOp:
+    """The nest, with its reduction replaced by one over the last dimension of the partial results."""
     combiner = _Combiner.of_nest(nest, entry)
-    combiner.parts, combiner.pieces = partial.results, pieces
-    replace(nest, combiner.rebuild(nest))
+    combiner.parts, combiner.pieces = parts, pieces
+    return combiner.rebuild(nest)
 
 
 class _Combiner(Copier):
-    """Replaces the reduction by one over the pieces."""
-
-    parts: tuple[SSAValue, ...]
-    pieces: int
+    parts: Values
+    pieces: Expr
 
     def copy_loop(self, op: loop.ForOp) -> Values:
         builder = self.builder
-        axes = builder.new_axes([Expr.of(self.pieces)])
+        axes = builder.new_axes([self.pieces])
         index, kinds = index_of([*builder.axes, *axes]), [each.merged_by.name for each in op.reductions]
         return builder.loop(axes, kinds, lambda: [builder.load(part, index) for part in self.parts])

@@ -81,6 +81,18 @@ torch.bucketize({a}, {b}.flatten().sort().values.to({a}.dtype), right={n} > 1)
 {a}.index_fill({d}, {b}.flatten()[:3].long() % {a}.shape[{d}], {n})
 F.max_pool2d({a}, 3, {n}, 1)
 F.avg_pool2d({a}.float(), 2, 1, divisor_override=1)
+{a}[..., 1:] * {a}[..., :-1] % 5
+{a}[1:] + {a}[:-1]
+F.pad({a}, (1, 1, 1, 1))[..., 2:, 1:-1] - {a}
+{a}.sum(0) + ({a} - {a}.amax(-1, keepdim=True)).amin(0)
+torch.cat([{a} @ {a}.mT, {a}, {a}.cumsum({d})], -1)
+torch.cat([{a}.amax({d}, keepdim=True), {a}, {a}.sum({d}, keepdim=True)], {d})
+{a}.index_select({d}, (torch.arange({a}.shape[{d}]) * {n} + 1) % {a}.shape[{d}])
+{a}[torch.arange(2 * {a}.shape[0]) // 2 - {n} % 2 * {a}.shape[0]]
+{a}[..., (torch.arange({a}.shape[-1]) - {n}).abs().clamp(max={a}.shape[-1] - 1)]
+{a}[..., ((torch.arange(2 * {a}.shape[-1]) + 0.5) / 2 - 0.5).clamp(min=0).long()]
+{a}[..., {b}.flatten()[:5].long().clamp(0, {a}.shape[-1] - 1)]
+torch.where((torch.arange({a}.shape[-1]) >= {n}) & (torch.arange({a}.shape[-1]) % 3 == 1), {a}, -{a})
 {a}.add_({b})
 {a}[..., :1].mul_(2)
 {a}.copy_({a}.flip({d}))
@@ -97,8 +109,26 @@ class ErraticChoices(toroid.Choices):
     def should_inline(self, candidate):
         return candidate.cost * candidate.evaluations < 2000 and self.random.random() < 0.5
 
-    def should_fuse(self, candidate):
-        return self.random.random() < 0.9
+    def can_fuse(self, candidate):
+        return self.random.random() < 0.8
+
+    def can_fuse_horizontally(self, candidate):
+        return True
+
+    def fusion_score(self, candidate):
+        return self.random.random()
+
+    def splits_axis(self, inner_extent, innermost):
+        return self.random.random() < 0.8
+
+    def strip_length(self, rows, row_bytes):
+        return self.random.choice([2, 3, 4])
+
+    def computes_per_strip(self, tensor_bytes, evaluations):
+        return evaluations < 20
+
+    def fewest_in_launch(self):
+        return 2
 
     def split_factor(self, shape, on_gpu):
         return self.random.choice([1, 1, 1, 3, 4])
