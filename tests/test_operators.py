@@ -354,3 +354,69 @@ def test_diagonals_masks_and_bags():
         return *diagonals, *bags, x.masked_scatter(mask, x.flip(0)), mask.nonzero_static(size=17), x.round(decimals=1)
 
     check(f, torch.randn(3, 4, 5), torch.rand(4, 5) > 0.5, torch.tensor([3, 0, 1, 1, 2]))
+
+
+def test_runs_of_equal_values():
+    def f(x):
+        both = {"return_inverse": True, "return_counts": True}
+        whole = *torch.unique(x, **both), *torch.unique_consecutive(x, **both), torch.unique(x + 1)
+        return *whole, *torch.unique(x, dim=0, **both), *torch.unique_consecutive(x, dim=0, **both), *x.mode(0)
+
+    check(f, whole_numbers(14, 2, below=2), exact=True)
+
+
+@on_each_target
+def test_histograms_and_segments():
+    def f(x, weights, lengths):
+        edges = torch.tensor([-1, -0.25, 0, 2])
+        counts = x.histc(7), *x.histogram(5, weight=weights, density=True), *x.histogram(edges)
+        ends = {"offsets": lengths.cumsum(0), "initial": 2}
+        segments = [torch.segment_reduce(x, kind, lengths=lengths) for kind in ("mean", "max", "prod")]
+        return *counts, torch.histogramdd(x, [2, 3, 2]), *segments, torch.segment_reduce(x, "mean", **ends)
+
+    with torch.device("cpu"):  # eager has no histogram on a GPU
+        check(f, torch.randn(9, 3), torch.rand(9, 3), torch.tensor([2, 0, 4, 3]))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda x: x.histc(3), torch.tensor([1, INF])),
+        (lambda x: torch.segment_reduce(torch.ones(4), "sum", lengths=x), torch.tensor([1, 2])),
+        (lambda x: x.index_put((x > 0,), x[:2]), torch.ones(3)),
+    ],
+)
+def test_what_eager_refuses_for_its_data_is_refused(function, argument):
+    for candidate in (function, compiled(function)):
+        with pytest.raises(RuntimeError):
+            candidate(argument)
+
+
+@on_each_target
+def test_masks_with_values_pivots_and_hashes():
+    def f(x, mask, packed, pivots):
+        rows = x.index_put((mask,), x[0, 0]), x.index_put((mask,), x[:2, 1], accumulate=True)
+        return *rows, *torch.lu_unpack(packed, pivots), torch.hash_tensor(x, [0, -1]).view(torch.int64) + 0
+
+    x = torch.randn(3, 4, 5)
+    check(f, x, torch.arange(12).view(3, 4) % 7 == 2, *torch.linalg.lu_factor(x))
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_resampling(align_corners):
+    def f(x, grid):
+        options = {"align_corners": align_corners}
+        sizes = [("bilinear", {"size": (4, 23)}), ("bicubic", {"scale_factor": (1.05, 0.4)})]
+        resized = [F.interpolate(x[0], mode=mode, antialias=True, **size, **options) for mode, size in sizes]
+        modes = [("bilinear", "zeros"), ("nearest", "border"), ("bilinear", "reflection")]
+        return *resized, *(F.grid_sample(x, grid, *each, **options) for each in modes)
+
+    check(f, torch.rand(2, 2, 3, 9, 14), torch.randn(2, 3, 2, 5, 3))
+
+
+def test_views_of_an_argument_follow_its_offset():
+    functions = [lambda x: (*x.split(2), x[1:].unfold(0, 2, 2)), lambda x: x.as_strided((2,), (3,), 1)]
+    for function, base in zip(functions, torch.randn(2, 20), strict=True):
+        candidate = compiled(function)
+        for start in (0, 5):
+            torch.testing.assert_close(candidate(base[start : start + 8]), function(base[start : start + 8]))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
@@ -29,13 +32,16 @@ GraphCompiler = Callable[[GraphModule, Circumstances], Boxed]
 
 
 def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], compile_graph: GraphCompiler) -> Any:
-    tracing = True
+    tracing, settings = True, ExitStack()
 
     def compiler(guarded: bool) -> Callable[..., Boxed]:
         def compile_one(graph: GraphModule, _: Sequence[Any]) -> Boxed:
             metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
             donated = () if guarded else getattr(metadata, "bw_donated_idxs", None) or ()
             compiled = compile_graph(graph, Circumstances(guarded, tracing, donated))
+            if guarded and tracing and (views := _plain_views(graph, metadata)):
+                settings.enter_context(config.patch(view_replay_for_aliased_outputs=False))
+                compiled = _detaching(compiled, views)
             compiled._boxed_call = True  # type: ignore[attr-defined]
             return compiled
 
@@ -48,6 +54,36 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
         keep_inference_input_mutations=True,
     )
     try:
-        return backend(module, example_inputs)
+        with settings:
+            return backend(module, example_inputs)
     finally:
         tracing = False  # a backward graph may be compiled at its first use, long after the guards were made
+
+
+def _plain_views(graph: GraphModule, metadata: Any) -> list[int]:
+    """The outputs that are views of inputs, if their geometry says all about them.
+
+    AOTAutograd would otherwise replay each one's operators on every call, a whole `split` for each of its parts.
+    Gradients need that, and so does an `as_strided` whose offset counts from the start of the storage.
+    """
+    inputs = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
+    if metadata is None or any(each.requires_grad for each in (*metadata.input_info, *metadata.output_info)):
+        return []
+    if any(isinstance(x, Tensor) and x.is_complex() for x in inputs) or metadata.tokens:
+        return []
+    if any(type(each).__name__ == "SubclassCreationMeta" for each in metadata.subclass_inp_meta):
+        return []
+    if any("as_strided" in str(node.target) or "dtype" in str(node.target) for node in graph.graph.nodes):
+        return []
+    outputs = enumerate(metadata.output_info, metadata.num_mutated_inp_runtime_indices)
+    return [at for at, each in outputs if each.output_type.name == "alias_of_input"]
+
+
+def _detaching(compiled: Boxed, views: Sequence[int]) -> Boxed:
+    def call(inputs: list[Any]) -> list[Any]:
+        results = list(compiled(inputs))
+        for at in views:
+            results[at] = results[at].detach()
+        return results
+
+    return call

@@ -176,6 +176,11 @@ class GraphBuilder:
         indices = [self.tensor(source, DType.I64, shape) for source in sources if isinstance(source, Term)]
         return indices, tuple(-1 if isinstance(source, Term) else source for source in sources)
 
+    def checked(self, x: Term, holds: Term) -> Term:
+        """`x`, but the call fails with a bounds error unless a condition holds."""
+        sources: list[int | Term] = [(~holds).cast(DType.I64), *range(rank_of(x))]
+        return self.gather(self.reshape(x, (ONE, *shape_of(x))), sources, shape_of(x))
+
     def sort(self, keys: Term, dim: int) -> Term:
         return self._op(graph.SortOp, [keys], shape_of(keys), dim=dim)
 

@@ -6,6 +6,7 @@ import logging
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ from toroid.frontends.pytorch.control_flow import PLANS, Body, lower_control
 from toroid.frontends.pytorch.externs import call_extern
 from toroid.frontends.pytorch.metadata import Symbols, location_of, own_device
 from toroid.frontends.pytorch.operators import Operators
-from toroid.frontends.pytorch.scalars import conditions_of, count_chosen, read_item, truth_tensor
+from toroid.frontends.pytorch.scalars import conditions_of, count_chosen, count_distinct, read_item, truth_tensor
 
 aten = torch.ops.aten
 _log = logging.getLogger("toroid")
@@ -194,6 +195,8 @@ class _Importer:
         if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
             raise Unsupported(f"{op}, which writes in place")
         count_chosen(self.operators, op, args, traced)
+        with suppress(Unsupported):  # then the lowering is refused too
+            count_distinct(self.operators, op, args, traced)
         last = self.builder.block.last_op
         try:
             return self.operators.lower(op, args, kwargs, traced, used)
@@ -261,6 +264,8 @@ class _Importer:
         ):
             view, offset = self.symbols.layout(traced), self._offset(traced, root)
             absolute = len(args) > 3 and args[3] is not None
+            if is_input and all(user.op == "output" for user in node.users):
+                return [None]  # it is returned as a view, and nothing needs its elements
             if is_input and absolute:  # only the caller's tensor knows where its storage starts
                 return call_extern(
                     self.operators, node.target, (self._argument(root, {}), *args[1:]), kwargs, traced, used

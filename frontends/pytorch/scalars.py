@@ -12,6 +12,7 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.index import Expr, maximum
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of
+from toroid.frontends.pytorch.lowerings.groups import runs
 from toroid.frontends.pytorch.metadata import Symbols
 from toroid.frontends.pytorch.operators import Operators
 
@@ -72,6 +73,17 @@ def truth_tensor(builder: GraphBuilder, symbols: Symbols, truth: Any) -> Term:
     for condition in conditions_of(symbols, truth):
         holds &= builder.tensor(condition, DType.I64) >= 0
     return holds
+
+
+def count_distinct(operators: Operators, op: Any, args: Sequence[Any], traced: Any) -> None:
+    """Before `unique` and its like, bind the size of the result by counting the runs of equal values."""
+    builder, aten = operators.builder, torch.ops.aten
+    if op in (aten._unique2.default, aten.unique_dim.default, aten.unique_consecutive.default):
+        sort = op is not aten.unique_consecutive.default
+        dim = args[1] if op is aten.unique_dim.default else None if sort or len(args) < 4 else args[3]
+        _, starts = runs(builder, builder.at_home(operators.term(args[0])), dim, sort=sort)
+        count = builder.reduce(starts.cast(DType.I64), "add", [0])[0]
+        read_item(builder, operators.symbols, count, traced[0].shape[dim or 0])
 
 
 def count_chosen(operators: Operators, op: Any, args: Sequence[Any], traced: Any) -> None:

@@ -18,6 +18,7 @@ lowers = Registry()
 
 Sources = Sequence[int | Term]
 
+_MOST_SWAPS = 16
 _KINDS = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
 
@@ -97,13 +98,30 @@ def index_fill(call: Call, base: Term, dim: int, index: Term, value: Operand) ->
     return index_reduce(call, base, dim, from_either_end(call.graph, index, size), value)
 
 
+def _spread_over(graph: GraphBuilder, values: Term, mask: Term, dim: int, shape: Shape) -> Term:
+    """The values of `x[..., mask] = values`, each where the mask would put it."""
+    rank, places = len(shape) - rank_of(mask) + 1, layout_of(mask.value).count
+    values = graph.reshape(values, ((ONE,) * rank + shape_of(values))[-rank:])
+    flat, count = (*shape[:dim], places, *shape[dim + rank_of(mask) :]), shape_of(values)[dim]
+    if count == 0 or not count.names.isdisjoint(graph.late):
+        raise Unsupported("a mask with no values, or with as many as depend on data")
+    if count != 1:
+        chosen = graph.reshape(mask, [places]).cast(DType.I64)
+        matches = graph.reduce(chosen, "add", [0])[0].apply("eq", graph.tensor(count, DType.I64))
+        ranks = graph.broadcast(graph.checked((graph.scan([chosen], "add", 0)[0] - 1) * chosen, matches), [dim], flat)
+        values = graph.expand(values, replaced(flat, dim, count))
+        values = graph.gather(values, [ranks if d == dim else d for d in range(rank)], flat)
+    return graph.reshape(graph.expand(values, flat), shape)
+
+
 @lowers("index_put _unsafe_index_put")
 def index_put(call: Call, base: Term, indices: Sequence[Term | None], values: Term, accumulate: bool = False) -> Term:
     graph = call.graph
-    if (masked := sole_mask(indices)) is not None and layout_of(values.value).count == 1:
-        (dim, mask), value = masked, graph.reshape(values, ()).cast(base.dtype)
-        chosen = graph.broadcast(mask.cast(DType.BOOL), range(dim, dim + rank_of(mask)), call.shape)
-        return chosen.select(base + value if accumulate else graph.expand(value, call.shape), base)
+    if (masked := sole_mask(indices)) is not None:
+        dim, mask = masked[0], masked[1].cast(DType.BOOL)
+        value = _spread_over(graph, values.cast(base.dtype), mask, dim, call.shape)
+        chosen = graph.broadcast(mask, range(dim, dim + rank_of(mask)), call.shape)
+        return chosen.select(base + value if accumulate else value, base)
     sources, shape = advanced_sources(graph, base, indices)
     extra = rank_of(values) - len(shape)
     updates = graph.tensor(graph.reshape(values, shape_of(values)[max(extra, 0) :]), base.dtype, shape)
@@ -137,6 +155,28 @@ def embedding_bag(
     base, sizes = graph.full(empty, wide, call.shape), graph.broadcast(sizes, [0], call.shape)
     total = scattered(graph, base, counted.select(rows, empty), [bags, 1], "max" if mode == 2 else "add")
     return [(sizes > 0).select(total / sizes.cast(wide) if mode == 1 else total, 0)] * 4
+
+
+@lowers("lu_unpack")
+def lu_unpack(
+    call: Call, packed: Term, pivots: Term, unpack_data: bool = True, unpack_pivots: bool = True
+) -> list[Term]:
+    """Each pivot is one swap of rows, so only a small matrix is done here."""
+    graph, last, steps = call.graph, rank_of(pivots) - 1, shape_of(pivots)[-1].constant
+    if not (unpack_data and unpack_pivots) or steps is None or steps > _MOST_SWAPS:
+        raise Unsupported("unpacking only some factors, or large ones")
+    square, low, up = (layout.shape for layout in call.results)
+    place = graph.iota(square[:-1], last)  # where each row of the matrix has gone
+    for step in range(steps):
+        other = graph.slice(pivots, last, step, 1).cast(DType.I64) - 1
+        other = graph.checked(other, (other >= 0) & (other < graph.tensor(square[-1], DType.I64)))
+        place = place.apply("eq", step).select(other, place.apply("eq", other).select(step, place))
+    below, above = (graph.iota(shape, last) - graph.iota(shape, last + 1) for shape in (low, up))
+    return [
+        graph.broadcast(place, range(last + 1), square).apply("eq", graph.iota(square, last + 1)),
+        (below > 0).select(graph.slice(packed, last + 1, 0, steps), below.apply("eq", 0).cast(packed.dtype)),
+        (above <= 0).select(graph.slice(packed, last, 0, steps), 0),
+    ]
 
 
 @lowers("put")

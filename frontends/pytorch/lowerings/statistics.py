@@ -1,21 +1,22 @@
-"""Order statistics, running extremes, histograms and distances."""
+"""Order statistics, running extremes and distances."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
-from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, wrapped
+from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 from toroid.frontends.pytorch.lowerings.sorting import along, check_ties_are_rare, order_of
 
 lowers = Registry()
 
 
-def _row(call: Call, x: Term, dim: int | None) -> tuple[Term, int]:
+def row_of(call: Call, x: Term, dim: int | None) -> tuple[Term, int]:
     """A tensor with at least one dimension, and the one to work along. None stands for all as one."""
     if layout_of(x.value).count == 0:
         raise Unsupported("a statistic of nothing")
@@ -34,13 +35,13 @@ def _picked(call: Call, x: Term, dim: int, rank: Term) -> list[Term]:
 @lowers("kthvalue")
 def kthvalue(call: Call, x: Term, k: int, dim: int = -1, keepdim: bool = False) -> list[Term]:
     check_ties_are_rare(call, x)
-    return _picked(call, *_row(call, x, dim), call.graph.tensor(k - 1, DType.I64))
+    return _picked(call, *row_of(call, x, dim), call.graph.tensor(k - 1, DType.I64))
 
 
 def _median(name: str, *, skips_nan: bool) -> None:
     @lowers(name)
     def lower(call: Call, operand: Term, dim: int | None = None, keepdim: bool = False) -> list[Term]:
-        graph, (x, dim) = call.graph, _row(call, operand, dim)
+        graph, (x, dim) = call.graph, row_of(call, operand, dim)
         length = graph.tensor(shape_of(x)[dim], DType.I64)
         numbers = length - graph.reduce(x.is_nan().cast(DType.I64), "add", [dim], keep=True)[0]
         # NaN sorts last, so the first of them has the rank `numbers`.
@@ -57,7 +58,7 @@ def _running(name: str, comparison: str) -> None:
 
     @lowers(name)
     def lower(call: Call, operand: Term, dim: int) -> list[Term]:
-        graph, (x, dim) = call.graph, _row(call, operand, dim)
+        graph, (x, dim) = call.graph, row_of(call, operand, dim)
         x = x.cast(DType.I32) if x.dtype is DType.BOOL else x
         wins, start = f"(b {comparison} a) | (b != b)", x.dtype.lowest if name == "cummax" else x.dtype.highest
         rule = f"(a, i), (b, j) -> (select({wins}, b, a), select({wins}, j, i)) from ({start}, 0)"
@@ -70,19 +71,9 @@ _running("cummin", "<=")
 
 @lowers("logcumsumexp _logcumsumexp")
 def logcumsumexp(call: Call, operand: Term, dim: int) -> Term:
-    x, dim = _row(call, operand, dim)
+    x, dim = row_of(call, operand, dim)
     rule = "a, b -> max(a, b) + log1p(exp(select(a == b, 0.0, -abs(a - b)))) from -inf"
     return call.graph.reshape(call.graph.scan([x], rule, dim)[0], call.shape)
-
-
-@lowers("histc")
-def histc(call: Call, operand: Term, bins: int = 100, min: float = 0, max: float = 0) -> Term:
-    if operand.dtype not in (DType.F32, DType.F64) or not (-math.inf < min < max < math.inf):
-        raise Unsupported("a histogram whose range comes from its data")
-    graph, x = call.graph, _row(call, operand, None)[0]
-    inside, width = (x >= min) & (x <= max), x.dtype.convert(x.dtype.convert(max) - x.dtype.convert(min))
-    position = inside.select((x - min) * fixed(bins) / width, 0).cast(DType.I64).apply("min", bins - 1)
-    return graph.scatter(graph.full(0, DType.I64, call.shape), inside.cast(DType.I64), [position], "add")
 
 
 def _norm(graph: GraphBuilder, x: Term, p: float) -> Term:
@@ -98,9 +89,9 @@ def _norm(graph: GraphBuilder, x: Term, p: float) -> Term:
 
 
 def _differences(graph: GraphBuilder, a: Term, b: Term) -> Term:
-    if 0 in (layout_of(a.value).count, layout_of(b.value).count):
-        raise Unsupported("distances between nothing")
     rows, columns = shape_of(a), shape_of(b)
+    if rows[-1] == 0:
+        raise Unsupported("distances between points with no coordinates")
     return graph.reshape(a, (*rows[:-1], 1, rows[-1])) - graph.reshape(b, (*columns[:-2], 1, *columns[-2:]))
 
 
@@ -119,6 +110,15 @@ def pdist(call: Call, x: Term, p: float = 2) -> Term:
     return graph.gather(distances, [row, pair - graph.gather(firsts, [row], call.shape) + row + 1], call.shape)
 
 
+@lowers("hash_tensor")
+def hash_tensor(call: Call, x: Term, dim: Sequence[int] = (), keepdim: bool = False, mode: int = 0) -> Term:
+    if mode != 0:
+        raise Unsupported(f"the hash mode {mode}")
+    bits = x.cast(DType.F64).bitcast(DType.I64) if x.dtype.is_float else x.cast(DType.I64)
+    dims = [wrapped(each, rank_of(x)) for each in dim or range(rank_of(x))]
+    return call.graph.reshape(call.graph.reduce(bits, "xor", dims)[0] if rank_of(x) else bits, call.shape)
+
+
 @lowers("dist")
 def dist(call: Call, a: Term, b: Term, p: float = 2) -> Term:
-    return _norm(call.graph, _row(call, a.cast(call.dtype) - b.cast(call.dtype), None)[0], p)
+    return _norm(call.graph, row_of(call, a.cast(call.dtype) - b.cast(call.dtype), None)[0], p)
