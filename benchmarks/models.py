@@ -31,3 +31,15 @@ def resnet():
 
 
 MODELS = {each.__name__: each for each in (bert, gpt2, llama_bf16, vit, resnet)}
+
+
+class _Loss(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model.train()
+
+    def forward(self, x):
+        return self.model(x)[0].square().mean()
+
+
+TRAINING = {f"train_{f.__name__}": lambda f=f: (_Loss((made := f())[0]), made[1]) for f in (vit, resnet)}

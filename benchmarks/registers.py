@@ -11,12 +11,10 @@ import argparse
 import logging
 import math
 import re
-import runpy
 import sys
 
 import torch
-from models import MODELS
-from programs import PROGRAMS
+from suites import add_arguments, chosen_programs, graphs_of
 
 import toroid
 from toroid.backends.triton.module import PythonModule
@@ -24,23 +22,8 @@ from toroid.backends.triton.offline import compile_offline
 from toroid.dialects import kernel
 from toroid.dialects.index import Expr
 from toroid.dialects.types import dtype_of
-from toroid.frontends.pytorch.aot import compile_with_autograd
-from toroid.frontends.pytorch.importer import import_graph
 
 WIDE = re.compile(r"ld\.global\S*\.(v4\.b32|v2\.b64|v8\.b16)|cp\.async\.c[ag]\S* .*, 0x10")
-
-
-def lowered(function, args, gpu):
-    """The modules of a program's graphs. The program itself runs through ATen."""
-    modules = []
-
-    def record(graph, *_):
-        modules.append(toroid.compile(import_graph(graph).module, target="triton", choices=toroid.Choices(gpu=gpu)))
-        return lambda inputs: graph(*inputs)
-
-    torch.compiler.reset()
-    torch.compile(function, backend=lambda *traced: compile_with_autograd(*traced, record), dynamic=False)(*args)
-    return [PythonModule(each.module) for each in modules]
 
 
 def is_contiguous(load, threads):
@@ -73,7 +56,8 @@ def load_widths(function, binary, source, gpu):
 
 def measure(function, args, gpu):
     """For each kernel: its name, registers, bytes spilled, and whether each contiguous load is wide."""
-    for module in lowered(function, args, gpu):
+    for graph, _ in graphs_of(function, args):
+        module = PythonModule(toroid.compile(graph, target="triton", choices=toroid.Choices(gpu=gpu)).module)
         for launchable, binary in zip(module.kernels.values(), compile_offline(module, gpu), strict=True):
             yield binary.name, *binary.resources(), load_widths(launchable.functions[0], binary, module.source, gpu)
 
@@ -85,28 +69,13 @@ def row(name, kernels):
     return not spills and all(widths)
 
 
-def chosen_programs(options):
-    if options.suites is None:
-        own = {"kernels": PROGRAMS, "models": MODELS}
-        suites = {
-            suite: {k: lambda f=f: ((r := f())[0], r[1:]) for k, f in each.items()} for suite, each in own.items()
-        }
-    else:
-        suites = runpy.run_path(options.suites)["SUITES"]
-    names = set(options.names or suites)
-    return {name: f for suite, each in suites.items() for name, f in each.items() if {suite, name} & names}
-
-
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="PROGRAM_OR_SUITE")
-    parser.add_argument("--suites", metavar="FILE", help="Python whose SUITES[suite][name]() is (function, arguments)")
+    add_arguments(parser)
     parser.add_argument("--gpu", default="sm_90", choices=["sm_80", "sm_90"])
     parser.add_argument("--each", action="store_true", help="a row for each kernel too")
-    options = parser.parse_args()
-    if not (programs := chosen_programs(options)):
-        parser.error("no program has such a name")
+    options, programs = parser.parse_args(), chosen_programs(parser, default=["kernels", "models"])
     logging.getLogger("toroid").setLevel(logging.ERROR)
     print("| Program | Kernels | Most registers | Bytes spilled | 128-bit loads |\n|---|--:|--:|--:|--:|")
     everything = []

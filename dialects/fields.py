@@ -222,6 +222,9 @@ class Axes(Field[tuple[Axis, ...]]):
     def exprs(self) -> Iterable[Expr]:
         return (axis.extent for axis in self.data)
 
+    def substituted(self, names: Mapping[str, Expr]) -> Axes:
+        return Axes(tuple(Axis(name, extent.substitute(names)) for name, extent in self.data))
+
 
 @irdl_attr_definition
 class Scalar(Field[str]):

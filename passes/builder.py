@@ -22,12 +22,13 @@ Values = Sequence[SSAValue]
 class BlockBuilder:
     YIELD: ClassVar[type[YieldOp]]
 
-    def __init__(self, block: Block, taken_names: Iterable[str]) -> None:
+    def __init__(self, block: Block, sizes: Iterable[str]) -> None:
         self.block = block
         self.location: LocationAttr = UnknownLoc()
         self.known: dict[Hashable, SSAValue] = {}
         """Values that are already computed at this point, by what they are."""
-        self._taken = set(taken_names)
+        self.sizes = frozenset(sizes)
+        self._taken = set(self.sizes)
 
     def fresh_name(self, letters: str) -> str:
         candidates: Iterator[str] = (f"{letter}{round_ or ''}" for round_ in itertools.count() for letter in letters)

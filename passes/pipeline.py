@@ -27,6 +27,7 @@ from toroid.passes.host.bufferize import Bufferize
 from toroid.passes.host.order import OrderKernels
 from toroid.passes.host.reuse_buffers import ReuseBuffers
 from toroid.passes.kernel.combine import CombineLaunches
+from toroid.passes.kernel.prefetch import Prefetch
 from toroid.passes.kernel.tile_cpu import TileForCpu
 from toroid.passes.loop.concat_in_place import ConcatInPlace
 from toroid.passes.loop.fuse import Fuse
@@ -58,6 +59,7 @@ CPU: tuple[ModulePass, ...] = (
     ConcatInPlace(),
     MergeLoops(),
     TileForCpu(),
+    Prefetch(),
     OrderKernels(),
     Bufferize(),
     ReuseBuffers(),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from toroid.dialects.fields import Field
+from toroid.dialects.index import Expr
 from toroid.dialects.loop import NestOp
 from toroid.dialects.op import Op, YieldOp
 
@@ -31,6 +33,12 @@ def insert_before(anchor: Operation, new: Operation) -> None:
 def replace(op: Operation, new: Operation) -> None:
     insert_before(op, new)
     replace_results(op, new.results)
+
+
+def substitute_names(root: Operation, names: Mapping[str, Expr]) -> None:
+    """In the properties of an op and of all inside it."""
+    for op in root.walk():
+        op.properties = {key: x.substituted(names) if isinstance(x, Field) else x for key, x in op.properties.items()}
 
 
 def tensors_read(op: Operation) -> list[SSAValue]:

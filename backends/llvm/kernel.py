@@ -24,6 +24,7 @@ from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr, maximum, minimum
 from toroid.dialects.op import yielded
+from toroid.dialects.target import Target
 from toroid.dialects.types import dtype_of, layout_of, tile_of
 
 MAX_LANES = 4096
@@ -50,11 +51,11 @@ def scratch_layout(function: kernel.FuncOp) -> tuple[dict[SSAValue, Expr], Expr]
     return offsets, end
 
 
-def print_kernel(op: kernel.FuncOp, shared: Collection[int], declarations: dict[str, str]) -> str:
+def print_kernel(op: kernel.FuncOp, shared: Collection[int], declarations: dict[str, str], target: Target) -> str:
     """`shared` lists the arguments that some launch passes one buffer for, more than once."""
     symbol, sizes = symbol_of(op.symbol.data), op.sizes()
     offsets, _ = scratch_layout(op)
-    body = _KernelPrinter(Function(declarations))
+    body = _KernelPrinter(Function(declarations), target)
     parameters = []
     for at, buffer in enumerate([*op.block.args, *offsets]):
         body.buffers[buffer] = f"%buffer{at}"
@@ -92,9 +93,9 @@ _listed = ", ".join
 
 
 class _KernelPrinter:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, target: Target) -> None:
         self.function = function
-        self.vectors = Vectors(function)
+        self.vectors = Vectors(function, avx512=target.vector_bytes == 64)
         self.buffers: dict[SSAValue, str] = {}
         self.tiles: dict[SSAValue, Tile] = {}
         self.names: dict[str, Tile] = {}
@@ -159,6 +160,8 @@ class _KernelPrinter:
                 return [self._memory(op).load()]
             case kernel.StoreOp():
                 self._memory(op).store(operands[0])
+            case kernel.PrefetchOp():
+                self._prefetch(op)
             case kernel.BroadcastOp():
                 return [tiles.broadcast(vectors, operands[0], shape)]
             case kernel.ValueOp():
@@ -190,6 +193,16 @@ class _KernelPrinter:
     def _memory(self, op: kernel.Access | kernel.BlockLoadOp) -> Memory:
         base, dtype = self.buffers[op.buffer], dtype_of(op.buffer)
         return Memory(self.vectors, self.names, base, dtype, op.shape, *op.address())
+
+    def _prefetch(self, op: kernel.PrefetchOp) -> None:
+        """For reading, into the second level of cache."""
+        size = dtype_of(op.buffer).size
+        pointer, step = self.buffers[op.buffer], self.scalar(op.step.data * size)
+        for offset in [self.scalar(op.at.data * size), *[step] * (op.lines.data - 1)]:
+            pointer = self.function.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+            self.function.call(
+                "void", "@llvm.prefetch.p0", [("ptr", pointer), ("i32", "0"), ("i32", "2"), ("i32", "1")]
+            )
 
     def _regrouped(self, registers: Sequence[str], values: Sequence[SSAValue]) -> list[Tile]:
         texts = iter(registers)

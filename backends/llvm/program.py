@@ -86,7 +86,9 @@ def print_module(program: HostProgram, target: Target) -> str:
     for launch in program.launches:
         buffers = list(launch.operands)
         shared[launch.callee.data].update(at for at, buffer in enumerate(buffers) if buffers.count(buffer) > 1)
-    functions = [print_kernel(program.kernels[name], arguments, declarations) for name, arguments in shared.items()]
+    functions = [
+        print_kernel(program.kernels[name], arguments, declarations, target) for name, arguments in shared.items()
+    ]
     main = _HostPrinter(program, Function(declarations)).text()
     widths = " ".join(f'"{kind}-vector-width"="{8 * target.vector_bytes}"' for kind in ("prefer", "min-legal"))
     return "\n\n".join(

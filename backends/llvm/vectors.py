@@ -69,8 +69,8 @@ def _literal(value: Number, dtype: DType) -> str:
 class Vectors:
     """The `Emitter` for LLVM."""
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, *, avx512: bool = False) -> None:
+        self.function, self.avx512 = function, avx512
 
     def term(self, text: str, dtype: DType, width: int = 1) -> Term:
         return Term(self, Register(text, width), dtype)
@@ -128,6 +128,24 @@ class Vectors:
         if result.dtype is DType.BOOL:
             return result
         return Term(self, result.value, own) if function in _NEVER_ROUNDS else result.cast(own)
+
+    def scaled(self, x: Term, exponent: Term) -> Term | None:
+        lanes, width = 64 // x.dtype.size, width_of(x)
+        if not self.avx512 or width % lanes or (width // lanes).bit_count() != 1:
+            return None
+        if width > lanes:
+            halves = [range(start, start + width // 2) for start in (0, width // 2)]
+            low, high = (self.scaled(self.shuffle(x, None, at), self.shuffle(exponent, None, at)) for at in halves)
+            return None if low is None else self.shuffle(low, high, range(width))
+        name = f"@llvm.x86.avx512.mask.scalef.{'ps' if lanes == 16 else 'pd'}.512"
+        arguments = [
+            typed(x),
+            typed(exponent),
+            typed(x),
+            (f"i{lanes}", "-1"),
+            ("i32", "4"),
+        ]  # all lanes, usual rounding
+        return self.term(self.function.call(type_of(x), name, arguments), x.dtype, width)
 
     def loop(self, state: Sequence[Term], running: Term, step: Callable[..., Any]) -> Sequence[Term]:
         carried = [*state, running]

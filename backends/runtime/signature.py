@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import Arrays, Description, same_strides
@@ -64,12 +66,13 @@ class Signature:
         found = [self._describe(arrays, position, argument) for position, argument in enumerate(given)]
         self._check_devices(found)
         sizes = {name: _measurements(found[position])[at] for name, (position, at) in self._sources.items()}
+        sharing = _sharing(arrays, given, self.layouts, self.overwritten)
         for position, (description, layout) in enumerate(zip(found, self.layouts, strict=True)):
             expected = self._exprs[position][: len(description.shape)]
             if tuple(size.evaluate(sizes) for size in expected) != description.shape:
                 raise ValueError(self._mismatch(position, expected, description, sizes))
             if layout is not None:
-                given[position] = self._conformed(arrays, position, given, description, sizes)
+                given[position] = self._conformed(arrays, position, given, description, sizes, sharing[position])
         return Bound(given, sizes)
 
     def _describe(self, arrays: Arrays, position: int, argument: Any) -> Description:
@@ -112,7 +115,10 @@ class Signature:
         where = f" where {known}" if known else ""
         return f"{self.names[position]}: expected the {what} [{joined(expected)}]{where}, got [{joined(found.shape)}]"
 
-    def _conformed(self, arrays: Arrays, position: int, given: list[Any], found: Description, sizes: Sizes) -> Any:
+    def _conformed(
+        self, arrays: Arrays, position: int, given: list[Any], found: Description, sizes: Sizes, shared: Sequence[int]
+    ) -> Any:
+        """`shared` are the overwritten arguments whose memory this one's may meet."""
         argument, layout = given[position], self.layouts[position]
         assert layout is not None
         shape, strides = layout.evaluate(sizes)
@@ -121,13 +127,9 @@ class Signature:
             raise ValueError(
                 f"{self.names[position]}: the program writes to it, but it is read-only or overlaps itself"
             )
-        shared = [at for at in self.overwritten if at != position and _may_share(arrays, argument, given[at])]
-        if (
-            shared
-            and position in self.overwritten
-            and np.shares_memory(*map(arrays.footprint, (argument, given[shared[0]])))
-        ):
-            raise ValueError(f"{self.names[position]} and {self.names[shared[0]]} are both written, but share memory")
+        for other in shared if position in self.overwritten else ():
+            if np.shares_memory(*map(arrays.footprint, (argument, given[other]))):
+                raise ValueError(f"{self.names[position]} and {self.names[other]} are both written, but share memory")
         if position in self._donated and not arrays.footprint(argument).flags.writeable:
             return arrays.laid_out(argument, layout.dtype, shape, strides)
         if same_strides(shape, found.strides, strides) and (position in self.overwritten or not shared):
@@ -143,8 +145,20 @@ def _measurements(found: Description) -> tuple[int, ...]:
     return (*found.shape, *(int(np.prod(found.shape[dim + 1 :])) for dim in range(len(found.shape))))
 
 
-def _may_share(arrays: Arrays, left: Any, right: Any) -> bool:
-    return bool(np.may_share_memory(arrays.footprint(left), arrays.footprint(right)))
+def _sharing(
+    arrays: Arrays, given: Sequence[Any], layouts: Sequence[Layout | None], written: Sequence[int]
+) -> dict[int, list[int]]:
+    """For each argument, the written ones whose range of addresses meets its own."""
+    sharing: dict[int, list[int]] = defaultdict(list)
+    footprints = ((at, arrays.footprint(given[at])) for at, layout in enumerate(layouts) if written and layout)
+    reaching: list[tuple[int, int]] = []
+    for (start, stop), at in sorted((byte_bounds(each), at) for at, each in footprints if each.size):
+        reaching = [(end, other) for end, other in reaching if end > start]
+        for _, other in reaching:
+            sharing[at] += [other] * (other in written)
+            sharing[other] += [at] * (at in written)
+        reaching.append((stop, at))
+    return sharing
 
 
 def check_requirements(op: Op, conditions: Sequence[Expr], sizes: Sizes) -> None:

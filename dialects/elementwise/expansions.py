@@ -7,11 +7,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.coefficients import ERF_SATURATES, ERFC_CENTRE, POLYNOMIALS
 from toroid.dialects.elementwise.term import Term, repeat
+
+
+@runtime_checkable
+class Scaling(Protocol):
+    """An emitter whose machine may have an instruction for x * 2**exponent."""
+
+    def scaled(self, x: Term, exponent: Term) -> Term | None: ...
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,8 @@ def _polynomial(name: str, x: Term) -> Term:
     return total
 
 
-def _reduced(x: Term, period: tuple[float, ...]) -> tuple[Term, Term]:
-    """The integer `n` nearest to `x / period`, and `x - n * period`."""
+def _reduced(x: Term, period: tuple[float, ...]) -> tuple[Term, Term, Term]:
+    """The integer `n` nearest to `x / period`, `x - n * period`, and `n` as a float."""
     form = _FORMATS[x.dtype]
     # Adding this pushes the fraction out of the number, and leaves the integer in its low bits.
     shifter = x.like(1.5 * 2.0**form.fraction_bits)
@@ -59,7 +66,7 @@ def _reduced(x: Term, period: tuple[float, ...]) -> tuple[Term, Term]:
     count = shifted - shifter
     for part in period:
         x = count.apply("fma", -part, x)
-    return shifted.bitcast(form.integer) - shifter.bitcast(form.integer), x
+    return shifted.bitcast(form.integer) - shifter.bitcast(form.integer), x, count
 
 
 def _power_of_two(n: Term, dtype: DType) -> Term:
@@ -68,7 +75,7 @@ def _power_of_two(n: Term, dtype: DType) -> Term:
 
 def _exp_parts(x: Term) -> tuple[Term, Term]:
     """`n` and `p` such that exp(x) is 2**n * (1 + p)."""
-    n, r = _reduced(x, _FORMATS[x.dtype].ln2)
+    n, r, _ = _reduced(x, _FORMATS[x.dtype].ln2)
     return n, _polynomial("exp", r).apply("fma", r * r, r)
 
 
@@ -86,8 +93,10 @@ def exp(x: Term) -> Term:
     form = _FORMATS[x.dtype]
     # Letting these lanes underflow would cost a microcode assist each, and masked scores are full of them.
     vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
-    n, p = _exp_parts(vanishes.select(0, x.apply("min", _overflowing(x))))
-    return vanishes.select(0, _scaled(p + 1, n))
+    n, r, count = _reduced(vanishes.select(0, x.apply("min", _overflowing(x))), form.ln2)
+    near_one = _polynomial("exp", r).apply("fma", r, 1).apply("fma", r, 1)
+    result = x.emitter.scaled(near_one, count) if isinstance(x.emitter, Scaling) else None
+    return vanishes.select(0, _scaled(near_one, n) if result is None else result)
 
 
 def _moderate_expm1(x: Term) -> Term:
@@ -141,7 +150,7 @@ def erf(x: Term) -> Term:
 
 
 def _sine(x: Term, quarter_turns: int) -> Term:
-    n, r = _reduced(x, _FORMATS[x.dtype].half_pi)
+    n, r, _ = _reduced(x, _FORMATS[x.dtype].half_pi)
     n += quarter_turns
     square = r * r
     sine = _polynomial("sin", square).apply("fma", square * r, r)

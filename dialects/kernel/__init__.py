@@ -25,11 +25,13 @@ from xdsl.ir import Dialect
 from toroid.dialects.kernel.func import CallOp, ForOp, FuncOp, IfOp, Invocation, YieldOp, kernels_of
 from toroid.dialects.kernel.lanes import LANES, Lanewise, TileShape, fits, joined_shape, padded, shuffle_pattern
 from toroid.dialects.kernel.memory import (
+    LINE_BYTES,
     Access,
     AtomicOp,
     BarrierOp,
     BlockLoadOp,
     LoadOp,
+    PrefetchOp,
     ScratchOp,
     StoreOp,
     SyncOp,
@@ -53,6 +55,7 @@ from toroid.dialects.types import TileType
 
 __all__ = [
     "LANES",
+    "LINE_BYTES",
     "Access",
     "AtomicOp",
     "BarrierOp",
@@ -70,6 +73,7 @@ __all__ = [
     "Lanewise",
     "LoadOp",
     "MaskOp",
+    "PrefetchOp",
     "ReduceOp",
     "ScanOp",
     "ScratchOp",
@@ -102,6 +106,7 @@ Kernel = Dialect(
         BarrierOp,
         BlockLoadOp,
         LoadOp,
+        PrefetchOp,
         ScratchOp,
         StoreOp,
         SyncOp,

@@ -24,6 +24,8 @@ from toroid.dialects.op import Op, require
 from toroid.dialects.syntax import parse_expr, parse_value, write
 from toroid.dialects.types import BufferType, TileType, dtype_of, layout_of
 
+LINE_BYTES = 64
+
 
 class Access(Lanewise):
     offset = prop_def(Index)
@@ -78,6 +80,21 @@ class LoadOp(Access):
     def verify_(self) -> None:
         super().verify_()
         require(self.reuse.data in ("unknown", "again", "last", "once"), "reuse must be again, last or once")
+
+
+@irdl_op_definition
+class PrefetchOp(Op):
+    """Say that so many cache lines, `step` elements apart, will soon be needed. They need not lie in the buffer."""
+
+    name = "kernel.prefetch"
+    HAS_EFFECT: ClassVar = True
+    buffer = operand_def(BufferType)
+    at = prop_def(Index)
+    lines = prop_def(Int)
+    step = prop_def(Index)
+
+    def verify_(self) -> None:
+        require(0 < self.lines.data <= 256, "expected between 1 and 256 lines")
 
 
 @irdl_op_definition

@@ -48,6 +48,17 @@ class CpuChoices:
         """Whether the input of a stencil should never be stored, if each element is then computed so many times."""
         return tensor_bytes >= self.target.l2_bytes and evaluations <= 1.3
 
+    def is_tiny(self, size: int) -> bool:
+        """Whether a symbolic size that is typically this deserves code of its own."""
+        return 2 <= size <= 8
+
+    def prefetches(self, buffer_bytes: int) -> bool:
+        return buffer_bytes >= 2 * self.target.l2_bytes
+
+    def prefetch_distance(self, lines: int) -> int:
+        """How many iterations ahead, for a loop that takes so many cache lines in each."""
+        return max(32 // lines, 2)
+
     def vector_widths(self, element_bytes: int, cost: int) -> list[int]:
         """The tile widths to consider for a loop whose innermost body has this cost."""
         lanes = self.target.vector_bytes // element_bytes

@@ -21,12 +21,11 @@ from xdsl.passes import ModulePass
 from toroid.dialects import kernel
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
-from toroid.dialects.fields import Axis, Field, count
+from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr
-from toroid.dialects.op import Op
 from toroid.passes.context import choices_of, remark
+from toroid.passes.kernel.bodies import move_body, unused_name
 from toroid.passes.kernel.outline import name_buffers
-from toroid.passes.loop.analysis import delinearised
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
 _MOST_BUFFERS = 96
@@ -108,15 +107,13 @@ def _combined(
     name_buffers(body.args, len(inputs))
     for old, new in zip((*inputs, *outputs), body.args, strict=True):
         old.replace_all_uses_with(new)
-    inner = (op for each in members for op in each.block.walk() if isinstance(op, Op))
-    taken = {*entry.sizes, *(name for op in inner for name in (*op.defines(), *op.defines_inside()))}
-    program = Expr.of(next(each for n in itertools.count() if (each := f"p{n or ''}") not in taken))
+    program = Expr.of(unused_name(members, entry))
     starts = list(itertools.accumulate((count(each.grid.data) for each in members), initial=ZERO))
 
     def fill(block: Block, first: int, last: int) -> Block:
         """A binary search for the member that a program belongs to."""
         if last - first == 1:
-            _move_body(copies[first], program - starts[first], block)
+            move_body(copies[first], program - starts[first], block)
         else:
             middle = (first + last) // 2
             halves = fill(Block(), first, middle), fill(Block(), middle, last)
@@ -130,11 +127,3 @@ def _combined(
     )
     function.location = calls[0].location
     return function
-
-
-def _move_body(function: kernel.FuncOp, position: Expr, block: Block) -> None:
-    grid = function.grid.data
-    names = dict(zip(function.defines_inside(), delinearised(position, [axis.extent for axis in grid]), strict=True))
-    for op in function.block.walk():
-        op.properties = {key: x.substituted(names) if isinstance(x, Field) else x for key, x in op.properties.items()}
-    block.add_ops([function.block.detach_op(op) for op in list(function.block.ops)])

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from xdsl.ir import Block, SSAValue
 
-from toroid.dialects import kernel, loop
+from toroid.dialects import elem, kernel, loop
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction, State
 from toroid.dialects.elementwise.term import Term
@@ -119,7 +120,10 @@ class InnerLoop:
         updated: list[SSAValue] = []
         for (reduction, values), parts in zip(inputs, self._states(state), strict=True):
             terms: State = list(map(builder.term, self._active(reduction, values, scope)))
-            if not self._has_one_step:
+            product = terms[0].value.owner
+            if reduction.name == "add" and not self._has_one_step and _is_float_product(product):
+                terms = [builder.term(builder.apply("fma", [*product.operands, parts[0]]))]
+            elif not self._has_one_step:
                 terms = reduction.step(list(map(builder.term, parts)), terms, position)
             elif reduction.locates:
                 terms = [*terms, position()]
@@ -141,6 +145,10 @@ class InnerLoop:
         results = builder.insert(kernel.ScanOp.make(operands, types_of(operands), kind=op.kind.data, lane=0)).results
         self._carries[op] = results[len(values) :]
         return results[: len(values)]
+
+
+def _is_float_product(op: object) -> TypeGuard[elem.ApplyOp]:
+    return isinstance(op, elem.ApplyOp) and op.FUNCTION.name == "mul" and dtype_of(op.result).is_float
 
 
 def across_lanes(builder: KernelBuilder, reduction: Reduction, parts: Values, shape: TileShape) -> Values:

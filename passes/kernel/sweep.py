@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -27,6 +27,8 @@ class Sweep:
     """The first tile to visit, and the one after the last. By default, all of them."""
     conditions: Sequence[Expr] = ()
     """Masks in the body. The loop is cut where they change, so that most tiles need none."""
+    sizes: Set[str] = frozenset()
+    """The names in those that are not axes."""
     unroll: bool = False
     peel: bool = True
     """Whether the tail is apart. If not, every tile is masked when there is one."""
@@ -43,11 +45,31 @@ class Sweep:
             scope = scope.with_lane(self.lane, self.width)
         if not self.peel:
             return self._piece(builder, scope, ZERO, self.tiles, state, step, masked=whole != self.tiles)
-        for start, stop in pairwise(self._borders(whole)):
+        if (interior := self._interior(whole, scope)) is not None:
+            low, high, holding = interior
+            state = self._piece(builder, scope, ZERO, low, state, step)
+            state = self._piece(builder, scope, low, high, state, step, holding=holding)
+            state = self._piece(builder, scope, high, whole, state, step)
+        for start, stop in pairwise(self._borders(whole) if interior is None else ()):
             state = self._piece(builder, scope, start, stop, state, step)
         if whole != self.tiles:
             state = self._piece(builder, scope, whole, self.tiles, state, step, masked=True)
         return state
+
+    def _interior(self, whole: Expr, scope: Scope) -> tuple[Expr, Expr, list[Expr]] | None:
+        """Where sizes are symbolic, the tiles in which conditions hold in every lane, and those conditions."""
+        low, high, holding = ZERO, whole, []
+        for condition in dict.fromkeys(self.conditions if whole.constant is None and self.width > 1 else ()):
+            step = (condition.stride(self.axis.name) or ZERO).constant
+            rest = condition.substitute({self.axis.name: ZERO})
+            if step and rest.names <= self.sizes:
+                holding.append(condition)
+                if step > 0:
+                    low = maximum(low, (-rest).ceildiv(step * self.width))
+                else:
+                    high = minimum(high, (rest // -step + 1) // self.width)
+        low = simplify(minimum(low, whole), scope.ranges)
+        return (low, simplify(maximum(high, low), scope.ranges), holding) if holding else None
 
     def _borders(self, whole: Expr) -> list[Expr]:
         if whole.constant is None:
@@ -75,11 +97,16 @@ class Sweep:
         state: Values,
         step: Step,
         masked: bool = False,
+        holding: Sequence[Expr] = (),
     ) -> Values:
+        if start == stop:
+            return state
+
         def visit(inside: Scope, tile: Expr, carried: Values) -> Values:
             position = tile * self.width + (LANES[self.lane] if self.width > 1 else 0)
             inside = inside.at(self.axis.name, position)
             inside = inside.masked([self.axis.extent - 1 - position]) if masked else inside
+            inside = inside.assuming(map(inside.index, holding)) if holding else inside
             return step(inside if self.place is None else self.place(inside, position), carried)
 
         if (masked and self.peel) or stop - start == 1:
@@ -89,7 +116,9 @@ class Sweep:
                 return visit(scope, start, state)
             return builder.branch(conditions, lambda: visit(scope.assuming(conditions), start, state), lambda: state)
         counter = builder.fresh_name("t")
-        inside = scope.counting(counter, start, stop)
+        # Bounds that are full of minima would only slow the prover down.
+        plain = not self.peel or all(call.divides for bound in (start, stop) for call in bound.calls())
+        inside = scope.counting(counter, *((start, stop) if plain else (ZERO, self.axis.extent // self.width)))
         if self.window:
             start = simplify(maximum(start, self.window[0]), scope.ranges)
             stop = simplify(minimum(stop, self.window[1]), scope.ranges)

@@ -32,6 +32,7 @@ from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, in_place
 from toroid.passes.kernel.plan import Planner
 from toroid.passes.kernel.sweep import sweep_all
 from toroid.passes.kernel.tiler import Tiler
+from toroid.passes.kernel.versions import specialised, tiny_sizes, with_version
 from toroid.passes.loop.analysis import work
 
 
@@ -43,9 +44,16 @@ class TileForCpu(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
-        Outliner(
-            op, lambda nest, inputs: Tiled([_kernel(nest, inputs, entry, choices)], in_place_pairs(nest, inputs))
-        ).run()
+
+        def tile(nest: loop.NestOp, inputs: Sequence[SSAValue]) -> Tiled:
+            function = _kernel(nest, inputs, entry, choices)
+            if sizes := tiny_sizes(nest, entry, choices):
+                function = with_version(
+                    function, _kernel(*specialised(nest, inputs, sizes), entry, choices), sizes, entry
+                )
+            return Tiled([function], in_place_pairs(nest, inputs))
+
+        Outliner(op, tile).run()
 
 
 def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], entry: Entry, choices: Choices) -> kernel.FuncOp:

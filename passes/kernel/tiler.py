@@ -56,7 +56,8 @@ class Tiler:
 
         def sweep(axis: Axis) -> Sweep:
             if vector is not None and axis in (vector.axis, vector.rows):
-                return Sweep(axis, vector.width, int(axis == vector.rows), conditions=conditions * (not vector.rows))
+                masks = conditions * (not vector.rows)
+                return Sweep(axis, vector.width, int(axis == vector.rows), conditions=masks, sizes=self.builder.sizes)
             return Sweep(axis, unroll=unroll)
 
         return [sweep(axis) for axis in op.axes.data]

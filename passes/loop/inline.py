@@ -67,7 +67,7 @@ def _external_loads(nest: loop.NestOp) -> list[loop.LoadOp]:
     return [op for op in nest.walk() if isinstance(op, loop.LoadOp) and not loop.is_internal(op.source)]
 
 
-def _defining_store(nest: loop.NestOp) -> loop.StoreOp | None:
+def _defining_store(nest: loop.NestOp, entry: Entry) -> loop.StoreOp | None:
     """The store of a nest that is a plain formula for each element of one tensor."""
     store = nest.store_of(0) if len(nest.results) == 1 else None
     if store is None or store.parent is not nest.block:
@@ -77,7 +77,7 @@ def _defining_store(nest: loop.NestOp) -> loop.StoreOp | None:
             isinstance(op, loop.LoadOp) and loop.is_internal(op.source)
         ):
             return None
-        if isinstance(op, loop.ForOp) and not 0 < (count(op.axes.data).constant or 0) <= _LONGEST_REDUCTION:
+        if isinstance(op, loop.ForOp) and not 0 < count(op.axes.data).evaluate(entry.hints) <= _LONGEST_REDUCTION:
             return None
     named = [(i.name, size) for i, size in zip(store.index.data, layout_of(store.tensor).shape, strict=True) if i != 0]
     return store if len(named) == len(nest.axes.data) and set(named) == set(nest.axes.data) else None
@@ -97,8 +97,8 @@ def _plan(
     loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, context: Context, on_gpu: bool
 ) -> tuple[dict[SSAValue, loop.StoreOp], list[loop.NestOp]]:
     """The tensors to inline, and the nests that remain, last first."""
-    formulas = {nest: store for nest in loads if (store := _defining_store(nest)) is not None}
-    costs = _costs(formulas)
+    formulas = {nest: store for nest in loads if (store := _defining_store(nest, entry)) is not None}
+    costs = _costs(formulas, entry)
     demands: dict[SSAValue, _Demand] = defaultdict(_Demand)
     inlined: dict[SSAValue, loop.StoreOp] = {}
     stored: list[loop.NestOp] = []
@@ -165,7 +165,7 @@ def _is_view(nest: loop.NestOp) -> bool:
     return all(isinstance(op, loop.Access | loop.ValueOp) or op_cost(op) == 0 for op in nest.block.ops)
 
 
-def _costs(formulas: dict[loop.NestOp, loop.StoreOp]) -> dict[loop.NestOp, int]:
+def _costs(formulas: dict[loop.NestOp, loop.StoreOp], entry: Entry) -> dict[loop.NestOp, int]:
     """The cost of one element of each formula, with the producers that would probably come along."""
     costs: dict[loop.NestOp, int] = {}
     for nest in formulas:
@@ -177,7 +177,7 @@ def _costs(formulas: dict[loop.NestOp, loop.StoreOp]) -> dict[loop.NestOp, int]:
                 shared = broadcast or op.source.has_more_than_one_use()
                 cost = costs.get(producer, 1)
                 cost = 1 if shared and cost > _CHEAP else cost
-            total += cost * count(loop.axes_around(op)[len(nest.axes.data) :]).offset
+            total += cost * entry.estimate(count(loop.axes_around(op)[len(nest.axes.data) :]))
         costs[nest] = total
     return costs
 

@@ -127,6 +127,9 @@ class ErraticChoices(toroid.Choices):
     def computes_per_strip(self, tensor_bytes, evaluations):
         return evaluations < 20
 
+    def prefetches(self, buffer_bytes):
+        return True
+
     def fewest_in_launch(self):
         return 2
 

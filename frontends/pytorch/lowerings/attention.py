@@ -76,7 +76,7 @@ def attention(
     weights = (scores - top).apply("exp")
     (total,) = graph.reduce(weights, "add", [3], keep=True)
     total = total.apply("eq", 0).select(1, total)
-    output = graph.matmul(weights, heads.repeated(value).cast(weights.dtype)) / total
+    output = graph.matmul(weights, heads.repeated(value).cast(weights.dtype)) * (1 / total)
     return [output, graph.reshape(top + total.apply("log"), call.results[1].shape)]
 
 

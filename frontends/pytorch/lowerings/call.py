@@ -62,5 +62,11 @@ def fixed(value: Any) -> int:
     return value
 
 
+def fixed_number(value: Any) -> float:
+    if not isinstance(value, int | float):
+        raise Unsupported("a symbolic number")
+    return value
+
+
 def wrapped(dim: Any, rank: int) -> int:
     return fixed(dim) % max(rank, 1)

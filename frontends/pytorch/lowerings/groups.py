@@ -11,7 +11,7 @@ from toroid.dialects.elementwise.term import Term
 from toroid.dialects.index import Expr, product
 from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
-from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, wrapped
+from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, fixed_number, wrapped
 from toroid.frontends.pytorch.lowerings.scatters import scattered
 from toroid.frontends.pytorch.lowerings.sorting import along, order_of
 from toroid.frontends.pytorch.lowerings.statistics import row_of
@@ -139,7 +139,7 @@ def _range(graph: GraphBuilder, x: Term, given: Sequence[float] | None, margin: 
 @lowers("histc")
 def histc(call: Call, operand: Term, bins: int = 100, min: float = 0, max: float = 0) -> Term:
     graph, x = call.graph, row_of(call, operand, None)[0]
-    low, high = _range(graph, x, None if min == max else (min, max), 1)
+    low, high = _range(graph, x, None if fixed_number(min) == fixed_number(max) else (min, max), 1)
     inside = (x >= low) & (x <= high)
     position = inside.select((x - low) * fixed(bins) / (high - low), 0).cast(DType.I64).apply("min", bins - 1)
     return graph.scatter(graph.full(0, DType.I64, call.shape), inside.cast(DType.I64), [position], "add")

@@ -119,3 +119,13 @@ def std_mean(
 @lowers("std.correction")
 def std(call: Call, x: Term, dim: Dims = None, correction: Operand | None = None, keepdim: bool = False) -> Term:
     return std_mean(call, x, dim, correction)[0]
+
+
+@lowers("_softmax")
+def softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
+    """One division for each row, as in eager."""
+    if not rank_of(x) or call.results[0].count == 0:
+        return x - x + 1
+    graph, x, dims = call.graph, x.cast(x.dtype.widened), [wrapped(dim, rank_of(x))]
+    weights = (x - graph.reduce(x, "max", dims, keep=True)[0]).apply("exp")
+    return weights * (1 / graph.reduce(weights, "add", dims, keep=True)[0])

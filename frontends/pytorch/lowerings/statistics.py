@@ -10,7 +10,7 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
-from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
+from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed_number, wrapped
 from toroid.frontends.pytorch.lowerings.sorting import along, check_ties_are_rare, order_of
 
 lowers = Registry()
@@ -79,7 +79,7 @@ def logcumsumexp(call: Call, operand: Term, dim: int) -> Term:
 def _norm(graph: GraphBuilder, x: Term, p: float) -> Term:
     """Along the last dimension."""
     size, last = abs(x.cast(x.dtype.widened)), [rank_of(x) - 1]
-    if math.isinf(p):
+    if math.isinf(fixed_number(p)):
         return graph.reduce(size, "max" if p > 0 else "min", last)[0]
     if p in (0, 1):
         return graph.reduce(size if p else size.apply("ne", 0).cast(size.dtype), "add", last)[0]

@@ -1,0 +1,63 @@
+"""What the benchmarks share: the choice of programs, and the graphs that Toroid gets for one."""
+
+import runpy
+
+import torch
+from models import MODELS, TRAINING
+from programs import PROGRAMS
+
+from toroid.frontends.pytorch.aot import compile_with_autograd
+from toroid.frontends.pytorch.importer import import_graph
+
+
+def add_arguments(parser):
+    parser.add_argument("names", nargs="*", metavar="PROGRAM_OR_SUITE")
+    parser.add_argument("--suites", metavar="FILE", help="Python whose SUITES[suite][name]() is (function, arguments)")
+
+
+def chosen_programs(parser, default):
+    """By name. Each gives a function and its arguments, and turns gradients on if it is for training."""
+    options = parser.parse_args()
+    if options.suites is None:
+        own = {"kernels": PROGRAMS, "models": MODELS, "training": TRAINING}
+        suites = {
+            suite: {k: lambda f=f: ((r := f())[0], r[1:]) for k, f in each.items()} for suite, each in own.items()
+        }
+    else:
+        suites = runpy.run_path(options.suites)["SUITES"]
+
+    def prepared(suite, factory):
+        torch.set_grad_enabled(suite == "training")
+        return factory()
+
+    names = set(options.names or default)
+    programs = {
+        name: lambda suite=suite, f=f: prepared(suite, f)
+        for suite, each in suites.items()
+        for name, f in each.items()
+        if {suite, name} & names
+    }
+    return programs or parser.error("no program has such a name")
+
+
+def graphs_of(function, args, dynamic=False):
+    """The module and the arguments of each graph, the backward one too. The program itself runs through ATen."""
+    graphs = []
+
+    def record(graph, circumstances):
+        imported = import_graph(graph, may_guard=circumstances.may_guard, donated=circumstances.donated)
+
+        def call(inputs):
+            own = [max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in imported.inputs]
+            graphs.append((imported.module, own))
+            return graph(*inputs)
+
+        return call
+
+    torch.compiler.reset()
+    result = torch.compile(function, backend=lambda *traced: compile_with_autograd(*traced, record), dynamic=dynamic)(
+        *args
+    )
+    if getattr(result, "requires_grad", False):
+        result.backward()
+    return graphs
