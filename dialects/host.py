@@ -89,7 +89,6 @@ class PlaceOp(Op):
         return self.at.data + aligned_bytes(layout_of(self.result))
 
     def verify_(self) -> None:
-        require(len(self.operands) < 2, "expected at most one lender")
         require(not escapes(self.result), "a placed buffer can't be returned, aliased or given to an extern")
         aligned = all(coefficient % ALIGNMENT == 0 for _, coefficient in self.at.data.terms)
         require(aligned and (self.at.data.constant or 0) >= 0, f"the offset must be a multiple of {ALIGNMENT}")

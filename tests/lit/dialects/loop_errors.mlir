@@ -164,8 +164,11 @@ func.func @main(%x: !graph.tensor<f32[4]>, %h: !graph.tensor<bf16[4]>) {
   %y = loop.nest (i < 4) into (%out : f32[4]) {
     %a = loop.load %x[i]
     // expected-error@+1 {{a branch can't store}}
-    loop.if (i < 2) {
+    %b = loop.if (i < 2) {
       loop.store %a, %out[i]
+      loop.yield %a
+    } else {
+      loop.yield %a
     }
   }
   func.return

@@ -3,7 +3,7 @@
 // LIST: cpu {{ *}}A pipeline
 
 // RUN: toroid-opt --print-pipeline cpu | FileCheck %s --check-prefix PIPELINE
-// PIPELINE: fold,{{.*}},tile-cpu,bufferize,reuse-buffers
+// PIPELINE: fold,{{.*}},tile-cpu,{{.*}},bufferize,reuse-buffers
 
 // RUN: toroid-opt %s -p fold,graph-to-loop,'fuse{horizontal=false}' --print-between-passes --time-passes 2>%t.times | FileCheck %s --check-prefix BETWEEN
 // BETWEEN: // IR after fold:

@@ -68,3 +68,54 @@ func.func @main(%x: !graph.tensor<f32[64]>) -> !graph.tensor<f32[64]> {
   %y = elem.add %e, %t
   func.return %y : !graph.tensor<f32[64]>
 }
+
+// -----
+
+// The axes of the second nest are reordered, so that each channel is finished while it is in cache.
+// CHECK-LABEL: @main
+// CHECK-NEXT: loop.nest (i < 16)
+// CHECK-NOT: loop.nest
+func.func @main(%x: !graph.tensor<f32[8, 16, 100]>) -> !graph.tensor<f32[8, 16, 100]> {
+  %sum = graph.reduce %x kind add dims [0, 2] : f32[16]
+  %wide = graph.broadcast %sum dims [1] : f32[8, 16, 100]
+  %y = elem.sub %x, %wide
+  func.return %y : !graph.tensor<f32[8, 16, 100]>
+}
+
+// -----
+
+// Must not fire: a few long columns at a time would not fit in cache.
+// CHECK-LABEL: @main
+// CHECK-COUNT-2: loop.nest
+func.func @main(%x: !graph.tensor<f32[9000, 512]>) -> !graph.tensor<f32[9000, 512]> {
+  %sum = graph.reduce %x kind add dims [0] : f32[512]
+  %wide = graph.broadcast %sum dims [1] : f32[9000, 512]
+  %y = elem.sub %x, %wide
+  func.return %y : !graph.tensor<f32[9000, 512]>
+}
+
+// -----
+
+// Horizontally, with the second nest's extra axis as an inner loop.
+// CHECK-LABEL: @main
+// CHECK-NEXT: loop.nest (i < 64)
+// CHECK-NOT: loop.nest
+func.func @main(%x: !graph.tensor<f32[64, 100]>) -> (!graph.tensor<f32[64]>, !graph.tensor<f32[64, 100]>) {
+  %sum = graph.reduce %x kind add dims [1] : f32[64]
+  %e = elem.exp %x
+  func.return %sum, %e : !graph.tensor<f32[64]>, !graph.tensor<f32[64, 100]>
+}
+
+// -----
+
+// Must not fire: a barrier stands between.
+// CHECK-LABEL: @main
+// CHECK: elem.neg
+// CHECK: graph.barrier
+// CHECK-NEXT: loop.nest
+func.func @main(%x: !graph.tensor<f32[64]>) -> !graph.tensor<f32[64]> {
+  %a = elem.neg %x
+  %b = graph.barrier %a : f32[64]
+  %y = elem.add %b, %x
+  func.return %y : !graph.tensor<f32[64]>
+}
