@@ -1,10 +1,12 @@
 """The entry of a module, `func.func @main`, and what its signature says.
 
 A size symbol is bound by an argument in which it stands alone: as a dimension, as a stride, or as the
-whole of a `!graph.size`; or by an op that `binds` it. Four attributes add to the signature:
+whole of a `!graph.size`; or by an op that `binds` it. These attributes add to the signature:
 
 - `{toroid.overwrites = 0}` on a result: the value is written to argument 0 instead of being returned.
 - `{toroid.donated}` on an argument: the caller won't read it again, so its memory may be put to other use.
+- `{toroid.frozen}` on the function: constants may be computed once and kept. On an argument too: its array never
+  changes, and so counts as a constant.
 - `toroid.hints = {n = 128}` on the function: typical sizes. They steer heuristics and never change a result.
 - `toroid.device = "cuda:0"` on the function: its own device. Without it, that is wherever the arguments are.
 """
@@ -25,6 +27,7 @@ from toroid.dialects.types import DEVICE_NAME, BufferType, SizeType, TensorType
 
 OVERWRITES = "toroid.overwrites"
 DONATED = "toroid.donated"
+FROZEN = "toroid.frozen"
 HINTS = "toroid.hints"
 DEVICE = "toroid.device"
 DEFAULT_HINT = 512
@@ -108,12 +111,33 @@ class Entry:
 
     @property
     def donated(self) -> list[SSAValue]:
-        marks = zip(self.block.args, self.func.arg_attrs or (), strict=False)
-        return [argument for argument, mark in marks if DONATED in mark.data]
+        return self._marked(DONATED)
+
+    @property
+    def is_frozen(self) -> bool:
+        return FROZEN in self.func.attributes
+
+    @property
+    def frozen(self) -> list[SSAValue]:
+        written = {*self.donated, *(self.block.args[at] for at in self.overwrites.values())}
+        return [x for x in self._marked(FROZEN) if x not in written and isinstance(x.type, TensorType | BufferType)]
 
     def donate(self, arguments: Sequence[int]) -> None:
+        self._mark(DONATED, arguments)
+
+    def freeze(self, arguments: Sequence[int] = ()) -> None:
+        self.func.attributes[FROZEN] = UnitAttr()
+        self._mark(FROZEN, arguments)
+
+    def _marked(self, name: str) -> list[SSAValue]:
+        marks = zip(self.block.args, self.func.arg_attrs or (), strict=False)
+        return [argument for argument, mark in marks if name in mark.data]
+
+    def _mark(self, name: str, arguments: Sequence[int]) -> None:
         if arguments:
-            marks = [{DONATED: UnitAttr()} if at in arguments else {} for at in range(len(self.block.args))]
+            marks = [dict(mark.data) for mark in self.func.arg_attrs or [DictionaryAttr({})] * len(self.block.args)]
+            for at in arguments:
+                marks[at][name] = UnitAttr()
             self.func.arg_attrs = ArrayAttr(map(DictionaryAttr, marks))
 
     def estimate(self, size: Expr) -> int:

@@ -29,7 +29,7 @@ from toroid.dialects.index import ZERO, Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.loop import NestOp, UpdateOp, check_update_kind
 from toroid.dialects.op import Op, require, require_types
-from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, WhileBase
+from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, PrepareBase, WhileBase
 from toroid.dialects.syntax import format_condition, joined
 from toroid.dialects.types import Layout, Shape, SizeType, TensorType, dtype_of, layout_of
 
@@ -510,6 +510,11 @@ class CallOp(CallBase, ControlOp):
 
 
 @irdl_op_definition
+class PrepareOp(PrepareBase, ControlOp):
+    name = "graph.prepare"
+
+
+@irdl_op_definition
 class CondOp(CondBase, ControlOp):
     name = "graph.cond"
 
@@ -582,6 +587,7 @@ Graph = Dialect(
         TransferOp,
         ItemOp,
         CallOp,
+        PrepareOp,
         CondOp,
         WhileOp,
         ForOp,

@@ -40,7 +40,7 @@ from toroid.dialects.fields import Conditions, Index
 from toroid.dialects.index import Expr, Ranges, maximum
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.op import Op, require, require_types
-from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, WhileBase
+from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, PrepareBase, WhileBase
 from toroid.dialects.types import BufferType, Layout, SizeType, layout_of
 
 ALIGNMENT = 64
@@ -214,6 +214,11 @@ class CallOp(CallBase, ControlOp):
 
 
 @irdl_op_definition
+class PrepareOp(PrepareBase, ControlOp):
+    name = "host.prepare"
+
+
+@irdl_op_definition
 class CondOp(CondBase, ControlOp):
     name = "host.cond"
 
@@ -274,6 +279,7 @@ Host = Dialect(
         TransferOp,
         ItemOp,
         CallOp,
+        PrepareOp,
         CondOp,
         WhileOp,
         ForOp,

@@ -24,8 +24,8 @@ Invariants:
   mention only sizes. No name is bound twice in a nest.
 - Code in the branch of a `loop.if` that is not taken does not load, store, divide or fail. Only a guard stores:
   an `if` with no results and no second branch.
-- A contraction stands directly in its nest. Its left operand does not depend on the column axes, nor its
-  right operand on the row axes; the nest's other axes are batch axes.
+- A contraction stands directly in its nest, or in a plain `for` that does. Its left operand does not depend on the
+  column axes, nor its right operand on the row axes; that loop's other axes are batch axes.
 - Bodies hold scalars, and arithmetic that accumulates is not in a float narrower than f32.
 """
 
@@ -78,6 +78,9 @@ class Loop(Op):
     def defines_inside(self) -> Iterable[str]:
         return (axis.name for axis in self.axes.data)
 
+    def contraction(self) -> ContractOp | None:
+        return next((op for op in self.block.ops if isinstance(op, ContractOp)), None)
+
 
 @irdl_op_definition
 class NestOp(Loop):
@@ -99,8 +102,8 @@ class NestOp(Loop):
         users = (use.operation for use in self.block.args[result].uses)
         return next((op for op in users if isinstance(op, StoreOp)), None)
 
-    def contraction(self) -> ContractOp | None:
-        return next((op for op in self.block.ops if isinstance(op, ContractOp)), None)
+    def has_inner_contraction(self) -> bool:
+        return any(isinstance(op, ForOp) and op.contraction() for op in self.block.ops)
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
@@ -290,8 +293,12 @@ class ContractOp(Loop):
 
     def verify_(self) -> None:
         nest = self.parent_op()
-        if not isinstance(nest, NestOp) or nest.contraction() is not self:
-            raise CompileError("loop.contract: must stand directly in a nest, and be the only one there", self)
+        plain = (
+            isinstance(nest, ForOp) and isinstance(nest.parent_op(), NestOp) and not nest.results and not nest.scans()
+        )
+        if not isinstance(nest, Loop) or not (plain or isinstance(nest, NestOp)) or nest.contraction() is not self:
+            message = "must stand directly in a nest or in one of its plain loops, and be the only one there"
+            raise CompileError(f"loop.contract: {message}", self)
         require(len(self.axes.data) == 1, "expected exactly one axis")
         named = (*self.rows.data, *self.columns.data)
         valid = len(set(named)) == len(named) and set(named) <= set(nest.defines_inside())
@@ -300,23 +307,29 @@ class ContractOp(Loop):
         for side, block, foreign in (("left", self.lhs.block, self.columns), ("right", self.rhs.block, self.rows)):
             require_types(types_of(yielded(block)), self.result_types, f"the {side} operand")
             allowed = {*nest.defines_inside(), *self.defines_inside()} - set(foreign.data)
-            forbidden = {name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op)} - allowed
+            forbidden = {
+                name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op, nest)
+            } - allowed
             for op in block.walk():
                 require(not isinstance(op, _WRITERS), "an operand can't store")
                 used = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
                 require(
                     used.isdisjoint(forbidden), f"the {side} operand depends on {min(used & forbidden, default='')}"
                 )
-                closed = all(block.is_ancestor(x.owner) or not _in_nest(x) for x in op.operands)
+                closed = all(block.is_ancestor(x.owner) or not _made_in(nest, x) for x in op.operands)
                 require(closed, f"the {side} operand uses a value from the rest of the nest")
 
 
-def _bound(op: Op) -> Iterable[str]:
-    return op.defines_inside() if isinstance(op, NestOp) else op.defines()
+def _bound(op: Op, owner: Loop) -> Iterable[str]:
+    return op.defines_inside() if op is owner else op.defines()
 
 
-def _in_nest(value: SSAValue) -> bool:
-    return isinstance(value.type, TileType) or is_internal(value)
+def _made_in(owner: Loop, value: SSAValue) -> bool:
+    """A scalar, or a tensor that is not complete before the loop starts."""
+    if isinstance(value.type, TileType):
+        return True
+    writers = (use.operation for use in value.uses if isinstance(use.operation, StoreOp | UpdateOp))
+    return is_internal(value) and any(map(owner.is_ancestor, writers))
 
 
 def _check_accumulators(values: Iterable[SSAValue]) -> None:

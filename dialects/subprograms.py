@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Attribute, BlockArgument
 from xdsl.irdl import prop_def
 
-from toroid.dialects.boundary import LibraryCall
+from toroid.dialects.boundary import AliasBase, LibraryCall
 from toroid.dialects.dtypes import DType
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Indices, Int, Names
@@ -82,6 +83,18 @@ class CallBase(ControlBase):
 
     def signatures(self) -> list[tuple[list[Kind], list[Kind]]]:
         return [(_kinds(self.operand_types), _kinds(self.result_types))]
+
+
+class PrepareBase(CallBase):
+    """A call whose operands never change. Its results may be kept from one run to the next, so they are read-only."""
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(all(isinstance(x, BlockArgument) for x in self.operands), "the operands must be arguments")
+        require(not self.sizes.data and not self.binds.data, "all its sizes must be fixed")
+        users = (use.operation for result in self.results for use in result.uses)
+        seen = any(isinstance(op, ReturnOp | LibraryCall | AliasBase) for op in users)
+        require(not seen, "a result can't be returned, aliased or given to an extern")
 
 
 class CondBase(ControlBase):

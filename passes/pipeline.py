@@ -30,12 +30,16 @@ from toroid.passes.kernel.combine import CombineLaunches
 from toroid.passes.kernel.prefetch import Prefetch
 from toroid.passes.kernel.tile_cpu import TileForCpu
 from toroid.passes.loop.concat_in_place import ConcatInPlace
+from toroid.passes.loop.frozen import HoistFrozen
 from toroid.passes.loop.fuse import Fuse
 from toroid.passes.loop.fuse_columns import FuseColumns
+from toroid.passes.loop.fuse_products import FuseProducts
 from toroid.passes.loop.fuse_stencils import FuseStencils
 from toroid.passes.loop.hoist import HoistInvariants
 from toroid.passes.loop.inline import InlineProducers
 from toroid.passes.loop.merge import MergeLoops
+from toroid.passes.loop.pack import PackOperands
+from toroid.passes.loop.pad_in_place import PadInPlace
 from toroid.passes.loop.propagate import PropagateIndices
 from toroid.passes.loop.reorder import ReorderLoops
 from toroid.passes.loop.simplify_indices import SimplifyIndices
@@ -52,11 +56,15 @@ CPU: tuple[ModulePass, ...] = (
     SimplifyIndices(),
     SplitAxes(),
     ReorderLoops(),
+    PackOperands(),
+    HoistFrozen(),
     SplitReductions(),
     Fuse(),
+    FuseProducts(),
     FuseColumns(),
     FuseStencils(),
     ConcatInPlace(),
+    PadInPlace(),
     MergeLoops(),
     TileForCpu(),
     Prefetch(),

@@ -10,8 +10,8 @@ import random
 
 import pytest
 import z3
-
 from test_index import random_domain, random_expr
+
 from toroid.dialects.index import Expr, Ranges, simplify
 
 rules = importlib.import_module("toroid.dialects.index.simplify")

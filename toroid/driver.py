@@ -103,6 +103,8 @@ def build(module: ModuleOp, options: Options) -> Program:
     if options.target == "triton":
         require_triton()
     _report_externs(module, options)
+    if options.freeze:
+        Entry(module).freeze()
     listener = partial(remarks.warning, "%s") if options.remarks else None
     context, dump = PassContext(options.choices, listener), _dumper(module)
     dump("input")

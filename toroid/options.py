@@ -27,7 +27,6 @@ class Options:
     choices: Choices | None = None
     fallback: str = "allow"
     freeze: bool = False
-    """It only permits an optimisation, and that does not exist yet."""
     autotune: bool = False
     cuda_graphs: bool = False
     synchronize: bool = False

@@ -9,6 +9,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from toroid.backends.runtime.arrays import torch_arrays
+from toroid.dialects.entry import Entry
 from toroid.dialects.verify import verify
 from toroid.driver import build, fall_back
 from toroid.frontends.pytorch.aot import Boxed, Circumstances, compile_with_autograd
@@ -38,6 +39,9 @@ def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumst
     except UnsupportedGraph as error:
         fall_back(f"Toroid does not compile a graph with {error}", error.location, options)
         return lambda inputs: graph.forward(*inputs)
+    if options.freeze:
+        fixed = set(circumstances.parameters)
+        Entry(imported.module).freeze([at for at, (source, _) in enumerate(imported.inputs) if source in fixed])
     verify(imported.module)
     program, arrays = build(imported.module, options), torch_arrays()
     run = program._run_unchecked if circumstances.guarded else program._run

@@ -10,11 +10,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import Arrays, same_strides
 from toroid.backends.runtime.extern import ExternCall
+from toroid.backends.runtime.prepared import Prepared
 from toroid.backends.runtime.signature import Executable, Signature
 from toroid.dialects.boundary import ExternBase, ItemBase, LibraryCall, SeedBase
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import size_error
-from toroid.dialects.subprograms import CondBase, ControlBase, ForBase, WhileBase
+from toroid.dialects.subprograms import CondBase, ControlBase, ForBase, PrepareBase, WhileBase
 from toroid.dialects.types import layout_of
 
 Call = Callable[[Arrays, Sequence[Any], dict[str, int]], list[Any]]
@@ -33,7 +34,8 @@ def library_calls(entry: Entry, make: Callable[[ModuleOp], Executable]) -> dict[
         if isinstance(op, ExternBase):
             return _Conformed(op, ExternCall(op), op.template.name)
         if isinstance(op, ControlBase):
-            return _Conformed(op, _Control(op, list(map(body, op.bodies()))), op.name)
+            control = _Conformed(op, _Control(op, list(map(body, op.bodies()))), op.name)
+            return Prepared(control) if isinstance(op, PrepareBase) else control
         if isinstance(op, SeedBase):
             return lambda arrays, operands, sizes: [arrays.seed()]
         if isinstance(op, ItemBase):

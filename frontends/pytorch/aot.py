@@ -10,9 +10,10 @@ from typing import Any
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+
+from toroid.frontends.pytorch.partition import partition
 
 Boxed = Callable[[list[Any]], Sequence[Any]]
 """Takes its inputs as one list."""
@@ -26,6 +27,8 @@ class Circumstances:
     """Whether new guards will still be checked."""
     donated: Sequence[int]
     """The inputs that nobody else reads again: tensors saved for a backward graph that runs only once."""
+    parameters: Sequence[int] = ()
+    """The inputs that are parameters or buffers of a module, if nothing is being trained."""
 
 
 GraphCompiler = Callable[[GraphModule, Circumstances], Boxed]
@@ -38,7 +41,9 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
         def compile_one(graph: GraphModule, _: Sequence[Any]) -> Boxed:
             metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
             donated = () if guarded else getattr(metadata, "bw_donated_idxs", None) or ()
-            compiled = compile_graph(graph, Circumstances(guarded, tracing, donated))
+            compiled = compile_graph(
+                graph, Circumstances(guarded, tracing, donated, _parameters(metadata) if guarded else ())
+            )
             if guarded and tracing and (views := _plain_views(graph, metadata)):
                 settings.enter_context(config.patch(view_replay_for_aliased_outputs=False))
                 compiled = _detaching(compiled, views)
@@ -50,7 +55,7 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
     backend = aot_autograd(
         fw_compiler=compiler(guarded=True),
         bw_compiler=compiler(guarded=False),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         keep_inference_input_mutations=True,
     )
     try:
@@ -58,6 +63,22 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
             return backend(module, example_inputs)
     finally:
         tracing = False  # a backward graph may be compiled at its first use, long after the guards were made
+
+
+def _parameters(metadata: Any) -> Sequence[int]:
+    """Tokens and tensor subclasses would shift their positions."""
+    if (
+        metadata is None
+        or metadata.tokens
+        or _has_subclasses(metadata)
+        or any(x.requires_grad for x in metadata.output_info)
+    ):
+        return ()
+    return [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]
+
+
+def _has_subclasses(metadata: Any) -> bool:
+    return any(type(each).__name__ == "SubclassCreationMeta" for each in metadata.subclass_inp_meta)
 
 
 def _plain_views(graph: GraphModule, metadata: Any) -> list[int]:
@@ -71,9 +92,9 @@ def _plain_views(graph: GraphModule, metadata: Any) -> list[int]:
         return []
     if any(isinstance(x, Tensor) and x.is_complex() for x in inputs) or metadata.tokens:
         return []
-    if any(type(each).__name__ == "SubclassCreationMeta" for each in metadata.subclass_inp_meta):
-        return []
-    if any("as_strided" in str(node.target) or "dtype" in str(node.target) for node in graph.graph.nodes):
+    if _has_subclasses(metadata) or any(
+        "as_strided" in str(node.target) or "dtype" in str(node.target) for node in graph.graph.nodes
+    ):
         return []
     outputs = enumerate(metadata.output_info, metadata.num_mutated_inp_runtime_indices)
     return [at for at, each in outputs if each.output_type.name == "alias_of_input"]

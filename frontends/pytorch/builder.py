@@ -181,6 +181,11 @@ class GraphBuilder:
         sources: list[int | Term] = [(~holds).cast(DType.I64), *range(rank_of(x))]
         return self.gather(self.reshape(x, (ONE, *shape_of(x))), sources, shape_of(x))
 
+    def stored(self, x: Term) -> Term:
+        """`x` in memory, contiguous."""
+        (copy,) = self.insert(graph.CopyOp.make([x.value], [TensorType.of(x.dtype, shape_of(x))]))
+        return self.insert(graph.BarrierOp.make([copy.value], [copy.value.type]))[0]
+
     def sort(self, keys: Term, dim: int) -> Term:
         return self._op(graph.SortOp, [keys], shape_of(keys), dim=dim)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from toroid.dialects.target import Gpu, Target
-from toroid.passes.choices.cpu import CpuChoices, MatmulBlocking
+from toroid.passes.choices.cpu import CpuChoices, MatmulBlocking, MatmulShape
 from toroid.passes.choices.gpu import GpuChoices, GpuTile, ReductionForm, ReductionShape
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "GpuTile",
     "InlineCandidate",
     "MatmulBlocking",
+    "MatmulShape",
     "ReductionForm",
     "ReductionShape",
 ]
@@ -38,6 +39,8 @@ class InlineCandidate:
     reads: int
     """How many tensors of about its own size it is computed from."""
     feeds_contraction: bool
+    is_epilogue: bool
+    """Whether it could be computed for free with a product before it, where its readers can't be."""
     on_gpu: bool
 
 
@@ -77,7 +80,7 @@ class Choices(CpuChoices, GpuChoices):
         """Otherwise the tensor is stored. The work done again is weighed against a store and a load."""
         repeated, traffic = candidate.cost * (candidate.evaluations - 1), 2 * max(candidate.element_bytes, 4)
         if not candidate.on_gpu:
-            return repeated <= traffic
+            return repeated <= traffic and not candidate.is_epilogue
         if (candidate.reads - 1) * (candidate.sites - 1) > 2:  # more traffic than storing it and loading it back
             return False
         # A GPU has arithmetic to spare while it waits for memory, and a launch costs microseconds.
@@ -119,5 +122,6 @@ class Choices(CpuChoices, GpuChoices):
         """Into how many independent pieces to cut each reduction, for a second stage to combine."""
         if on_gpu:
             return self.reduction_pieces(shape) if self.reduction_form(shape) == "split" else 1
-        few = shape.outputs < self.target.cores and shape.length >= self._WORK_PER_THREAD
-        return 8 * self.target.cores if few else 1
+        vectors = shape.outputs if shape.inner else -(-shape.outputs // self.target.vector_bytes)
+        long = shape.length * (1 if shape.inner else shape.outputs) >= self._WORK_PER_THREAD and shape.length >= 1024
+        return 8 * self.target.cores if vectors < self.target.cores * (1 if shape.inner else 2) and long else 1

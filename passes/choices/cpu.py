@@ -9,6 +9,19 @@ from toroid.dialects.target import Target
 
 
 @dataclass(frozen=True)
+class MatmulShape:
+    batch: int
+    m: int
+    n: int
+    k: int
+    element_bytes: int
+    panel: int | None = None
+    """The width of the panels that the right operand lies in, if it does."""
+    alone: bool = False
+    """Whether one thread does it all, as a step of a larger kernel."""
+
+
+@dataclass(frozen=True)
 class MatmulBlocking:
     """A program computes a block of the product, `depth` terms at a time, one register tile at a time."""
 
@@ -65,8 +78,29 @@ class CpuChoices:
         registers = (4, 2, 1) if cost <= 24 else (2, 1) if cost <= 96 else (1,)
         return [lanes * count for count in registers] + [lanes // part for part in (2, 4) if lanes >= 2 * part]
 
-    def matmul_blocking(self, batch: int, m: int, n: int, k: int, element_bytes: int) -> MatmulBlocking | None:
+    def packs_ahead(self, repeats: int, scrambled: bool) -> bool:
+        """Whether a right operand gets a kernel of its own to pack it, where so many programs would each pack it."""
+        return scrambled or repeats >= 4
+
+    def product_strip(self, first: MatmulShape, second: MatmulShape) -> int:
+        """How many rows to take through two products at a time. Zero stores the first product whole."""
+        size, row_bytes = first.element_bytes, 2 * first.n * first.element_bytes
+        operands = (first.k * first.n + second.k * second.n) * size
+        if (
+            first.n < max(first.k, second.n)
+            or second.m < 8
+            or operands > max(self.target.l2_bytes // 2, second.m * row_bytes // 8)
+        ):
+            return 0
+        strips = max(
+            _ceildiv(second.m, min(max(self.target.l2_bytes // 4 // row_bytes, 48), 132)),
+            _ceildiv(self.target.cores, second.batch),
+        )
+        return _ceildiv(second.m, strips) if second.m >= 8 * strips else 0
+
+    def matmul_blocking(self, shape: MatmulShape) -> MatmulBlocking | None:
         """None leaves the product to the ordinary vectoriser, which packs nothing."""
+        batch, m, n, k, element_bytes = shape.batch, shape.m, shape.n, shape.k, shape.element_bytes
         lanes, registers = self.target.vector_bytes // element_bytes, self.target.vector_registers
         rereads_little = m == 1 or (m < 4 and 2 * n * k * element_bytes <= self.target.l2_bytes)
         if rereads_little or 2 * n < lanes:
@@ -82,19 +116,22 @@ class CpuChoices:
         whole_column = self.target.triple.startswith(("aarch64", "arm64"))
         shapes = itertools.product(range(2, 9), (1, 2, 4))  # LLVM scalarises a vector of three registers
         tiles = [(r, v) for r, v in shapes if (r + 1) * v + (r if whole_column else 2) <= registers]
-        rows, vectors = min(tiles, key=tile_time)
+        packed = [tile for tile in tiles if tile[1] * lanes == shape.panel]
+        rows, vectors = min(packed or tiles, key=tile_time)
         columns = vectors * lanes
-        depth = _ceildiv(_ceildiv(k, _ceildiv(k, 512)), lanes) * lanes
+        # A block's panels stay in the first level of cache, and its partial sums in the second.
+        deepest = self.target.l1_bytes // (columns * element_bytes)
+        depth = _ceildiv(k if k <= deepest else _ceildiv(k, _ceildiv(4 * k, 3 * deepest)), lanes) * lanes
         row_tiles, column_tiles = _ceildiv(m, rows), _ceildiv(n, columns)
-        widest = max(self.target.l2_bytes // 4 // (max(depth, 256) * columns * element_bytes), 1)
-        fewest = _ceildiv(m, 512)
+        widest = max(3 * deepest // (4 * depth), 1)
+        fewest, cores = _ceildiv(m, 400), 1 if shape.alone else self.target.cores
 
         def block_time(block: tuple[int, int]) -> float:
             high, wide = block
             programs = batch * _ceildiv(row_tiles, high) * _ceildiv(column_tiles, wide)
             fetches = 32 * (high * rows + wide * columns)
-            return _ceildiv(programs, self.target.cores) * (high * rows * wide * columns + fetches)
+            return _ceildiv(programs, cores) * (high * rows * wide * columns + fetches)
 
-        heights = [_ceildiv(row_tiles, parts) for parts in range(fewest, fewest + self.target.cores)]
-        high, wide = min(((h, w) for h in heights for w in range(1, widest + 1)), key=block_time)
+        heights = [_ceildiv(row_tiles, parts) for parts in range(fewest, fewest + cores)]
+        high, wide = min(((h, w) for h in heights for w in range(1, min(widest, column_tiles) + 1)), key=block_time)
         return MatmulBlocking(rows, columns, high, wide, depth)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from toroid.dialects.target import Gpu
+from toroid.passes.choices.cpu import MatmulShape
 
 ReductionForm = Literal["persistent", "looped", "split", "cooperative"]
 
@@ -107,8 +108,9 @@ class GpuChoices:
             tiles.append(self._tile([rows, length], element_bytes, most_warps=8))
         return tiles
 
-    def matmul_tiles(self, batch: int, m: int, n: int, k: int, element_bytes: int) -> list[GpuTile]:
+    def matmul_tiles(self, shape: MatmulShape) -> list[GpuTile]:
         """Each is rows, columns and depth, all at least 16. With none, the product is an ordinary reduction."""
+        batch, m, n, k, element_bytes = shape.batch, shape.m, shape.n, shape.k, shape.element_bytes
         if min(m, n) < 4:
             return []
         narrow = element_bytes < 4

@@ -26,9 +26,9 @@ from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.gpu.tiler import GpuTiler, placed
 from toroid.passes.kernel.builder import Scope
 from toroid.passes.kernel.grid import Grid
-from toroid.passes.kernel.matmul import roles
 from toroid.passes.kernel.sweep import Sweep
 from toroid.passes.loop.analysis import accesses, runs_along_memory, typical_step, unit_axes, work
+from toroid.passes.loop.products import Product
 
 _LONGEST_SERIAL_LOOP = 9
 """A loop of up to this many steps, such as a pooling window, runs in each lane and not across them."""
@@ -212,21 +212,19 @@ class Matmul(Schedule):
     """A program takes a block of the product, with a `kernel.dot` for each slice of k."""
 
     def offered_tiles(self) -> list[GpuTile]:
-        op = self.nest.contraction()
-        assert op is not None
-        if not op.rows.data or not op.columns.data or dtype_of(op.result) is not DType.F32:
+        product = Product.of(self.nest)
+        if product is None or dtype_of(product.op.result) is not DType.F32:
             return []
         if any(isinstance(inner, loop.LocalOp | loop.SortOp) for inner in self.nest.walk()):
             return []
-        m, n, batch = roles(self.nest, op)
-        batches, rows, columns, depth = map(self.estimate, (batch, [m], [n], op.axes.data))
-        return self.choices.matmul_tiles(batches, rows, columns, depth, dtype_of(_factors(op)[0]).size)
+        shape = product.shape(self.entry)
+        return self.choices.matmul_tiles(replace(shape, element_bytes=dtype_of(_factors(product.op)[0]).size))
 
     def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
-        op, builder = self.nest.contraction(), tiler.builder
-        assert op is not None
-        (m, n, batch), (k,), (height, width, depth) = roles(self.nest, op), op.axes.data, tile.shape
-        _across_programs(batch, 1, 0, grid)
+        roles, builder = Product.of(self.nest), tiler.builder
+        assert roles is not None
+        op, m, n, k, (height, width, depth) = roles.op, roles.m, roles.n, roles.k, tile.shape
+        _across_programs(roles.batch, 1, 0, grid)
         top, left = grid.add(m.extent.ceildiv(height)) * height, grid.add(n.extent.ceildiv(width)) * width
 
         def along(scope: Scope, axis: Axis, start: Expr, size: int, lane: int) -> Scope:

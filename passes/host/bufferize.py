@@ -39,6 +39,7 @@ _HOST_TWINS: dict[type[Operation], type[Op]] = {
     graph.TransferOp: host.TransferOp,
     graph.ItemOp: host.ItemOp,
     graph.CallOp: host.CallOp,
+    graph.PrepareOp: host.PrepareOp,
     graph.CondOp: host.CondOp,
     graph.WhileOp: host.WhileOp,
     graph.ForOp: host.ForOp,

@@ -3,190 +3,371 @@
     each program takes a block of the product:
       for each slice of k:
         pack the block's columns of the right operand into panels, one register tile wide
-        for each register tile: multiply, and add to the block's partial sums in scratch
-      run the rest of the nest on the finished sums
+        for each band of rows, one register tile high:
+          for each panel: multiply, and add to the partial sums in scratch
+          after the last slice, run the rest of the loop's body on the band
 
-The left operand is read where it lies, if it is a plain strided tensor; otherwise a few rows are packed at a
-time. Packing and the epilogue go through the ordinary tiler, so any fused code works in them.
+An operand is read where it lies if that is as good as packing it: a right operand that is in panels already, and a
+left one whose address moves evenly in runs along k, as the windows of a convolution do. Packing and the epilogue go
+through the ordinary tiler, so any fused code works in them. While a block is multiplied, the next is prefetched.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
 from toroid.dialects import kernel, loop
-from toroid.dialects.fields import Axis, count
-from toroid.dialects.index import Expr, maximum, minimum
-from toroid.dialects.kernel import LANES
-from toroid.dialects.types import dtype_of
+from toroid.dialects.fields import Axis
+from toroid.dialects.index import ZERO, Expr, ExprLike, maximum, minimum
+from toroid.dialects.kernel import LANES, LINE_BYTES
+from toroid.dialects.types import dtype_of, layout_of
 from toroid.passes.builder import Values
 from toroid.passes.choices import MatmulBlocking
 from toroid.passes.kernel.builder import Scope
 from toroid.passes.kernel.grid import Grid
 from toroid.passes.kernel.plan import Planner, Vector
-from toroid.passes.kernel.sweep import Step, Sweep, sweep_all
+from toroid.passes.kernel.sweep import Sweep, sweep_all
 from toroid.passes.kernel.tiler import Tiler
+from toroid.passes.loop.analysis import op_cost
+from toroid.passes.loop.products import Product, plain_load, run_length
+
+_LONGEST_PIECE = 32
+"""How many steps along k may pass between two prefetches."""
+_CACHED_BYTES = 1 << 16
+"""A right operand this small is not worth prefetching."""
+_FAR_BYTES = 1024
+"""Elements this far apart compete for a few sets of the cache."""
 
 
-def blocking_for(nest: loop.NestOp, planner: Planner) -> MatmulBlocking | None:
-    """The block sizes, if this schedule applies to the nest."""
-    op = nest.contraction()
-    if op is None or not op.rows.data or not op.columns.data:
+def schedule_for(owner: loop.Loop, planner: Planner, tiler: Tiler) -> MatmulSchedule | None:
+    product = Product.of(owner)
+    if product is None or any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in owner.block.walk()):
         return None
-    if any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in nest.walk()):
-        return None
-    m, n, batch = roles(nest, op)
-    batches, rows, columns, depth = map(planner.entry.estimate, (count(batch), m.extent, n.extent, count(op.axes.data)))
-    return planner.choices.matmul_blocking(batches, rows, columns, depth, dtype_of(op.result).size)
+    blocking = planner.choices.matmul_blocking(product.shape(planner.entry))
+    return None if blocking is None else MatmulSchedule(product, blocking, planner, tiler)
 
 
-def roles(nest: loop.NestOp, op: loop.ContractOp) -> tuple[Axis, Axis, list[Axis]]:
-    axes = {axis.name: axis for axis in nest.axes.data}
-    return axes.pop(op.rows.data[-1]), axes.pop(op.columns.data[-1]), list(axes.values())
+def _part(axis: Axis, start: Expr, most: int, width: int = 1, lane: int = 0) -> Sweep:
+    """The positions of an axis from `start`, which is a multiple of `most`."""
+    extent = axis.extent
+    length = extent if start == 0 and (extent.constant or most + 1) <= most else minimum(extent - start, most)
+    part = Axis(f"${axis.name}.part", Expr.of(most) if extent % most == 0 else length)
+    return Sweep(part, width, lane, place=lambda scope, position: scope.at(axis.name, start + position))
 
 
 class MatmulSchedule:
-    def __init__(self, nest: loop.NestOp, blocking: MatmulBlocking, planner: Planner, tiler: Tiler, grid: Grid) -> None:
-        op = nest.contraction()
-        assert op is not None
-        self.nest, self.op, self.planner, self.tiler, self.builder = nest, op, planner, tiler, tiler.builder
-        self.m, self.n, batch = roles(nest, op)
-        self.k = op.axes.data[0]
-        self.dtype = dtype_of(op.result)
+    def __init__(self, product: Product, blocking: MatmulBlocking, planner: Planner, tiler: Tiler) -> None:
+        self.product, self.op, self.planner, self.tiler, self.builder = (
+            product,
+            product.op,
+            planner,
+            tiler,
+            tiler.builder,
+        )
+        self.m, self.n, self.k = product.m, product.n, product.k
+        self.dtype = dtype_of(self.op.result)
         self.lanes = planner.choices.target.vector_bytes // self.dtype.size
         if blocking.tile_columns % self.lanes or blocking.depth % self.lanes:
             raise ValueError(f"the tile_columns and depth of {blocking} must be multiples of {self.lanes}")
-        self.rows, self.columns, self.depth = blocking.tile_rows, blocking.tile_columns, blocking.depth
+        self.rows, self.columns = blocking.tile_rows, blocking.tile_columns
         self.height, self.width = self.rows * blocking.row_tiles, self.columns * blocking.column_tiles
-        for axis in batch:
+        self.top = self.left = ZERO
+        run = self._run_of_lhs()
+        self.depth, self.piece = self._slices(blocking, run or self.k.extent.constant)
+        self.slices = Axis("$slice", maximum(self.k.extent.ceildiv(self.depth), 1))
+        self.epilogue = self._epilogue_vector()
+        self.holds_block = self.slices.extent != 1 or self.epilogue.rows is not None
+        scratch = self.builder.scratch
+        self.sums = scratch(self.dtype, (self.height if self.holds_block else self.rows) * self.width)
+        self.panels = None if self._reads_rhs_in_place() else scratch(self.dtype, self.depth * self.width)
+        self.band = None if run is not None else scratch(self.dtype, self.depth * max(self.rows, self.lanes))
+
+    def build(self, grid: Grid) -> None:
+        """As the whole of a kernel."""
+        for axis in self.product.batch:
             grid.add_axis(axis)
         self.top = grid.add(self.m.extent.ceildiv(self.height)) * self.height
         self.left = grid.add(self.n.extent.ceildiv(self.width)) * self.width
-        self.scope = grid.scope
-        self.panels = self.builder.scratch(self.dtype, self.depth * self.width)
-        self.sums = self.builder.scratch(self.dtype, self.height * self.width)
-        self.packed_rows = (
-            None if self._reads_lhs_in_place() else self.builder.scratch(self.dtype, self.rows * self.depth)
-        )
+        self._block(grid.scope)
 
-    def build(self) -> None:
-        slices = Axis("$slice", maximum(self.k.extent.ceildiv(self.depth), 1))
-        self._each([Sweep(slices)], self.scope, self._slice)
-        self.tiler.given[self.op] = lambda scope: self.builder.load(self.sums, self._sum_offset(scope), scope)
-        rows, columns = (
-            self._over(self.m, self.top, self.height),
-            self._over(self.n, self.left, self.width, self.lanes),
-        )
-        self._each([rows, columns], self.scope, lambda scope, _: self.tiler.block(self.nest.block, scope))
+    def build_inside(self, scope: Scope) -> None:
+        """As one step of a program."""
 
-    def _each(self, sweeps: Sequence[Sweep], scope: Scope, step: Step) -> None:
+        def block(inside: Scope) -> None:
+            self.top, self.left = inside.axes["$top"] * self.height, inside.axes["$left"] * self.width
+            self._block(inside)
+
+        blocks = Axis("$top", self.m.extent.ceildiv(self.height)), Axis("$left", self.n.extent.ceildiv(self.width))
+        self._each([Sweep(axis) for axis in (*self.product.batch, *blocks)], scope, block)
+
+    def _run_of_lhs(self) -> int | None:
+        """How many steps along k the left operand can be read in place for. Zero is all of them, and None is none."""
+        load = plain_load(self.op.lhs.block)
+        if load is None or dtype_of(load.result) is not self.dtype:
+            return None
+        offset = self.planner.addresses[load]
+        if (step := offset.stride(self.k.name)) is None:
+            run = run_length(offset, self.k)
+            return run if run and run > 2 else None
+        far = self.planner.entry.estimate(step) * self.dtype.size >= _FAR_BYTES and offset.stride(self.m.name) == 1
+        return None if far else 0
+
+    def _slices(self, blocking: MatmulBlocking, run: int | None) -> tuple[int, int | None]:
+        """The depth of a slice, and the length of the pieces that make it up, if it is cut into any."""
+
+        def divisor(most: int) -> int:
+            return next((n for n in range(most, 0, -1) if run and run % n == 0), 0)
+
+        # One prefetch for each piece then covers the next block, with no bursts.
+        piece = divisor(min(_LONGEST_PIECE, max(blocking.row_tiles, 8))) if self._streamed() else 0
+        if run is None or (run == self.k.extent and piece < 4):
+            return blocking.depth, None
+        piece = piece if piece >= 4 else divisor(blocking.depth)
+        pieces = self.k.extent.offset // piece
+        return -(-pieces // -(-self.k.extent.offset // blocking.depth)) * piece, piece
+
+    def _streamed(self) -> loop.LoadOp | None:
+        """The load of the right operand, if it is worth prefetching."""
+        load = plain_load(self.op.rhs.block)
+        if load is None or loop.is_internal(load.source) or not isinstance(self.product.owner, loop.NestOp):
+            return None
+        size = self.planner.entry.estimate(self.n.extent * self.k.extent) * self.dtype.size
+        return load if size > _CACHED_BYTES else None
+
+    def _reads_rhs_in_place(self) -> bool:
+        load = plain_load(self.op.rhs.block)
+        if load is None:
+            return False
+        offset, few_bands = self.planner.addresses[load], self.height <= 2 * self.rows
+        step, panel = offset.stride(self.k.name), self.product.panel()
+        if step is None or not (offset.stride(self.n.name) == 1 or (panel and panel % self.columns == 0)):
+            return False
+        near = self.planner.entry.estimate(step) <= 2 * self.columns
+        return few_bands or (near and dtype_of(load.result) is self.dtype)
+
+    def _epilogue_vector(self) -> Vector:
+        ops = [op for op in self.product.owner.block.ops if op is not self.op]
+        widths = self.planner.choices.vector_widths(self.dtype.size, sum(map(op_cost, ops)))
+        fitting = [width for width in widths if width > self.lanes and self.columns % width == 0]
+        vectors = [Vector(self.n, width) for width in (*fitting, self.lanes)]
+        vectors += [Vector(self.n, self.lanes, self.m)] * (2 <= self.lanes <= min(16, self.height))
+        return min(vectors, key=lambda vector: (self.planner.body_time(ops, vector) + 2) / vector.width)
+
+    def _each(self, sweeps: Sequence[Sweep], scope: Scope, body: Callable[[Scope], object]) -> None:
+        def step(inside: Scope, _: Values) -> Values:
+            body(inside)
+            return ()
+
         sweep_all(self.builder, sweeps, scope, (), step)
 
-    @staticmethod
-    def _over(axis: Axis, start: Expr, length: int, width: int = 1, lane: int = 0) -> Sweep:
-        """The part of an axis that one block covers."""
-        return Sweep(axis, width, lane, window=(start // width, (start + length) // width))
+    def _only_if(self, condition: Expr, scope: Scope, body: Callable[[Scope], object]) -> None:
+        def then() -> Values:
+            body(scope.assuming([condition]))
+            return ()
 
-    def _sum_offset(self, scope: Scope) -> Expr:
-        return (scope.axes[self.m.name] - self.top) * self.width + scope.axes[self.n.name] - self.left
+        if scope.ranges.proves(condition):
+            body(scope)
+        elif not scope.ranges.refutes(condition):
+            self.builder.branch([condition], then, tuple)
 
     def _front(self, scope: Scope) -> Expr:
         """Where the current slice of k starts."""
         return scope.axes["$slice"] * self.depth
 
-    def _reads_lhs_in_place(self) -> bool:
-        load, *rest = self.op.lhs.block.ops
-        return (
-            isinstance(load, loop.LoadOp)
-            and len(rest) == 1
-            and self.planner.addresses[load].stride(self.k.name) is not None
-        )
+    def _first_row(self, scope: Scope) -> Expr:
+        return self.top + scope.axes["$band"] * self.rows
 
-    def _slice(self, scope: Scope, _: Values) -> Values:
-        panels = Sweep(Axis("$panel", minimum(self.n.extent - self.left, self.width).ceildiv(self.columns)))
-        bands = Sweep(Axis("$band", minimum(self.m.extent - self.top, self.height).ceildiv(self.rows)))
+    def _row(self, scope: Scope, within: ExprLike) -> Expr:
+        """A row of the current band. Past the last row of the matrix, that row is repeated."""
+        row = self._first_row(scope) + within
+        return row if self.m.extent % self.rows == 0 else minimum(row, self.m.extent - 1)
 
-        def band(inside: Scope, _: Values) -> Values:
-            if self.packed_rows is not None:
-                self._pack_rows(self.packed_rows, inside)
+    def _block(self, scope: Scope) -> None:
+        panels = Sweep(Axis("$panel", _part(self.n, self.left, self.width).axis.extent.ceildiv(self.columns)))
+        bands = Sweep(Axis("$band", _part(self.m, self.top, self.height).axis.extent.ceildiv(self.rows)))
+
+        def band(inside: Scope) -> None:
+            if self.band is not None:
+                self._pack_band(self.band, inside)
+            last_slice = inside.axes["$slice"] + 1 - self.slices.extent
+            if self.epilogue.rows is None:
+                self._only_if(last_slice, inside, self._prefetch_epilogue)
             self._each([panels], inside, self._register_tile)
-            return ()
+            if self.epilogue.rows is None:
+                rows = _part(self.m, self._first_row(inside), self.rows)
+                self._only_if(last_slice, inside, lambda last: self._finish(rows, last))
 
-        self._each([panels], scope, self._pack_panel)
-        self._each([bands], scope, band)
-        return ()
+        def one_slice(inside: Scope) -> None:
+            if (packed := self.panels) is not None:
+                self._each([panels], inside, lambda panel: self._pack_panel(packed, panel))
+            self._each([bands], inside, band)
 
-    def _pack_panel(self, scope: Scope, _: Values) -> Values:
+        self._each([Sweep(self.slices)], scope, one_slice)
+        if self.epilogue.rows is not None:
+            self._finish(_part(self.m, self.top, self.height, self.lanes, lane=1), scope)
+
+    def _finish(self, rows: Sweep, scope: Scope) -> None:
+        def total(inside: Scope) -> SSAValue:
+            row = inside.axes[self.m.name] - (self.top if self.holds_block else self._first_row(inside))
+            return self.builder.load(self.sums, row * self.width + inside.axes[self.n.name] - self.left, inside)
+
+        self.tiler.given[self.op] = total
+        columns = _part(self.n, self.left, self.width, self.epilogue.width)
+        self._each([rows, columns], scope, lambda inside: self.tiler.block(self.product.owner.block, inside))
+
+    def _pack_panel(self, panels: SSAValue, scope: Scope) -> None:
         builder, block = self.builder, self.op.rhs.block
         first, front = self.left + scope.axes["$panel"] * self.columns, self._front(scope)
         base = scope.axes["$panel"] * self.depth * self.columns
 
-        def clear(inside: Scope, _: Values) -> Values:
-            builder.store(builder.constant(0, self.dtype), self.panels, base + inside.axes["$cell"], inside)
-            return ()
+        def clear(inside: Scope) -> None:
+            builder.store(builder.constant(0, self.dtype), panels, base + inside.axes["$cell"], inside)
 
-        def copy(inside: Scope, _: Values) -> Values:
+        def copy(inside: Scope) -> None:
             offset = base + (inside.axes[self.k.name] - front) * self.columns + inside.axes[self.n.name] - first
-            builder.store(self.tiler.block(block, inside)[0], self.panels, offset, inside)
-            return ()
+            builder.store(self.tiler.block(block, inside)[0], panels, offset, inside)
 
         if self.n.extent % self.columns != 0:  # stale columns would go unused, but subnormals among them are slow
             cells = Sweep(Axis("$cell", Expr.of(self.depth * self.columns)), self.lanes)
-            builder.branch(
-                [first + self.columns - self.n.extent - 1], lambda: cells.build(builder, scope, (), clear), tuple
+            self._only_if(
+                first + self.columns - self.n.extent - 1, scope, lambda last: self._each([cells], last, clear)
             )
-        columns = self._over(self.n, first, self.columns, self.lanes)
-        by_row, square = (self.planner.body_time(block, Vector(self.n, self.lanes, rows)) for rows in (None, self.k))
+        columns = _part(self.n, first, self.columns, self.lanes)
+        by_row, square = (
+            self.planner.body_time(block.ops, Vector(self.n, self.lanes, rows)) for rows in (None, self.k)
+        )
         if square < by_row and self.lanes <= 16:
-            self._each([columns, self._over(self.k, front, self.depth, self.lanes, lane=1)], scope, copy)
+            self._each([columns, _part(self.k, front, self.depth, self.lanes, lane=1)], scope, copy)
         else:
-            self._each([self._over(self.k, front, self.depth), columns], scope, copy)
-        return ()
+            self._each([_part(self.k, front, self.depth), columns], scope, copy)
 
-    def _row(self, scope: Scope, within: Expr | str) -> Expr:
-        """A row of the current band. Past the last row of the matrix, that row is repeated."""
-        row = self.top + scope.axes["$band"] * self.rows + within
-        return row if self.m.extent % self.rows == 0 else minimum(row, self.m.extent - 1)
+    def _band_runs_along_k(self) -> bool:
+        ops = self.op.lhs.block.ops
+        along_k, along_m = (self.planner.body_time(ops, Vector(axis, self.lanes)) for axis in (self.k, self.m))
+        return self.rows > self.lanes or along_k * self.rows <= along_m * self.lanes
 
-    def _pack_rows(self, packed: SSAValue, scope: Scope) -> None:
-        def copy(inside: Scope, _: Values) -> Values:
-            row = inside.axes["$row"]
-            value = self.tiler.block(self.op.lhs.block, inside.at(self.m.name, self._row(inside, row)))[0]
-            self.builder.store(value, packed, row * self.depth + inside.axes[self.k.name] - self._front(inside), inside)
-            return ()
+    def _band_offset(self, row: ExprLike, step: Expr) -> Expr:
+        return Expr.of(row) * self.depth + step if self._band_runs_along_k() else step * self.lanes + row
 
-        rows = Sweep(Axis("$row", Expr.of(self.rows)))
-        self._each([rows, self._over(self.k, self._front(scope), self.depth, self.lanes)], scope, copy)
+    def _pack_band(self, band: SSAValue, scope: Scope) -> None:
+        front, first = self._front(scope), self._first_row(scope)
 
-    def _register_tile(self, scope: Scope, _: Values) -> Values:
+        def copy(inside: Scope, row: Expr) -> None:
+            value = self.tiler.block(self.op.lhs.block, inside)[0]
+            self.builder.store(value, band, self._band_offset(row, inside.axes[self.k.name] - front), inside)
+
+        if self._band_runs_along_k():
+            rows = Sweep(Axis("$row", Expr.of(self.rows)), place=lambda at, row: at.at(self.m.name, self._row(at, row)))
+            self._each(
+                [rows, _part(self.k, front, self.depth, self.lanes)], scope, lambda at: copy(at, at.axes["$row"])
+            )
+        else:
+            wide = scope.with_lane(0, self.lanes).at(self.m.name, first + LANES[0])
+
+            def copy_all(inside: Scope) -> None:
+                masks = [Expr.of(self.rows - 1) - LANES[0], self.m.extent - 1 - first - LANES[0]]
+                value = self.tiler.block(self.op.lhs.block, inside.masked(masks))[0]
+                self.builder.store(value, band, self._band_offset(LANES[0], inside.axes[self.k.name] - front), inside)
+
+            self._each([_part(self.k, front, self.depth)], wide, copy_all)
+
+    def _register_tile(self, scope: Scope) -> None:
         builder, front, panel = self.builder, self._front(scope), scope.axes["$panel"]
         scope = scope.with_lane(0, self.columns).with_lane(1, self.rows)
+        column = self.left + panel * self.columns + LANES[0]
+        ends = [] if self.n.extent % self.columns == 0 else [self.n.extent - 1 - column]
 
         def multiply(inside: Scope, state: Values) -> Values:
             step = inside.axes[self.k.name] - front
-            if self.packed_rows is None:
+            if self.band is None:
                 lhs = self.tiler.block(self.op.lhs.block, inside.at(self.m.name, self._row(inside, LANES[1])))[0]
             else:
-                lhs = builder.load(self.packed_rows, Expr.of(LANES[1]) * self.depth + step, inside)
-            rhs = builder.load(self.panels, (panel * self.depth + step) * self.columns + LANES[0], inside)
+                lhs = builder.load(self.band, self._band_offset(LANES[1], step), inside)
+            if self.panels is None:
+                rhs = self.tiler.block(self.op.rhs.block, inside.at(self.n.name, column).masked(ends))[0]
+            else:
+                rhs = builder.load(self.panels, (panel * self.depth + step) * self.columns + LANES[0], inside)
             builder.location = self.op.location
-            operands = [builder.broadcast(lhs, (self.rows, 1)), rhs, state[0]]
+            operands = [builder.broadcast(lhs, (self.rows, 1)), builder.broadcast(rhs, (self.columns,)), state[0]]
             return builder.insert(kernel.DotOp.make(operands, [state[0].type])).results
 
-        zero = builder.constant(0, self.dtype, scope.tile)
-        (total,) = self._over(self.k, front, self.depth).build(builder, scope, [zero], multiply)
-        offset = (scope.axes["$band"] * self.rows + LANES[1]) * self.width + panel * self.columns + LANES[0]
+        def multiply_piece(inside: Scope, state: Values) -> Values:
+            assert self.piece is not None
+            self._prefetch(inside, self.piece)
+            return _part(self.k, front + inside.axes["$piece"] * self.piece, self.piece).build(
+                builder, inside, state, multiply
+            )
 
-        def store(value: SSAValue) -> Values:
-            builder.store(value, self.sums, offset, scope)
-            return ()
+        steps, zero = _part(self.k, front, self.depth), [builder.constant(0, self.dtype, scope.tile)]
+        if self.piece is None:
+            (total,) = steps.build(builder, scope, zero, multiply)
+        else:
+            (total,) = Sweep(Axis("$piece", steps.axis.extent // self.piece)).build(
+                builder, scope, zero, multiply_piece
+            )
+        self._accumulate(total, scope)
 
-        if front == 0:
-            return store(total)
-        return builder.branch(
-            [-scope.axes["$slice"]],
-            lambda: store(total),
-            lambda: store(builder.apply("add", [builder.load(self.sums, offset, scope), total])),
+    def _accumulate(self, total: SSAValue, scope: Scope) -> None:
+        builder, row = self.builder, scope.axes["$band"] * self.rows * self.holds_block + LANES[1]
+        offset = row * self.width + scope.axes["$panel"] * self.columns + LANES[0]
+
+        def with_earlier() -> Values:
+            return [builder.apply("add", [builder.load(self.sums, offset, scope), total])]
+
+        values = (
+            [total]
+            if self.slices.extent == 1
+            else builder.branch([scope.axes["$slice"] - 1], with_earlier, lambda: [total])
         )
+        builder.store(values[0], self.sums, offset, scope)
+
+    def _prefetch_epilogue(self, scope: Scope) -> None:
+        """What a band is about to read and write. Those stretches are too short for the hardware to follow."""
+        accesses = (op for op in self.product.owner.block.ops if isinstance(op, loop.Access))
+        known = {*self.builder.sizes, *scope.axes, self.m.name, self.n.name}
+        for access in accesses if self.planner.entry.estimate(self.n.extent) > self.width else ():
+            layout, offset = layout_of(access.tensor), self.planner.addresses[access]
+            large = (
+                self.planner.entry.estimate(layout.count) * layout.dtype.size
+                > self.planner.choices.target.l2_bytes // 4
+            )
+            if large and offset.names <= known and offset.stride(self.n.name) == 1 and self.m.name in offset.names:
+                for row in range(self.rows):
+                    at = scope.at(self.m.name, self._first_row(scope) + row).at(self.n.name, self.left).index(offset)
+                    self._fetch(access, at, min(self.width, 4 * self.columns))
+
+    def _fetch(self, access: loop.Access, at: Expr, elements: int) -> None:
+        line = LINE_BYTES // dtype_of(access.tensor).size
+        properties = {"at": at, "lines": -(-elements // line), "step": Expr.of(line)}
+        self.builder.insert(kernel.PrefetchOp.make([self.tiler.values[access.tensor]], (), (), **properties))
+
+    def _prefetch(self, scope: Scope, piece: int) -> None:
+        """Each piece of the work on a block asks for its share of the block that follows, a panel's width at a time."""
+        if (load := self._streamed()) is None:
+            return
+        offset, pieces, panels = self.planner.addresses[load], self.depth // piece, self.width // self.columns
+        following = scope.axes["$slice"] + 1
+        front, left = (
+            following % self.slices.extent * self.depth,
+            self.left + following // self.slices.extent * self.width,
+        )
+        along_k = offset.stride(self.k.name) == 1
+        runs = -(-self.depth // self.columns)
+        units = self.width * runs if along_k else panels * self.depth
+        share = min(-(-units // (self.height // self.rows * panels * pieces)), 8)
+        first = ((scope.axes["$band"] * panels + scope.axes["$panel"]) * pieces + scope.axes["$piece"]) * share
+
+        def fetch(inside: Scope) -> None:
+            for unit in (first + at for at in range(share)):
+                k, n = (
+                    (unit % runs * self.columns, unit // runs)
+                    if along_k
+                    else (unit % self.depth, unit // self.depth * self.columns)
+                )
+                self._fetch(
+                    load, inside.at(self.k.name, front + k).at(self.n.name, left + n).index(offset), self.columns
+                )
+
+        self._only_if(units - 1 - first, scope, fetch)

@@ -8,6 +8,7 @@ code around it is scalar, as for row sums. The plan with the lowest estimated ti
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -51,6 +52,7 @@ class Planner:
         self.entry, self.choices = entry, choices
         self.ranges = ranges_of(nest)
         self.addresses = {access: address(access, self.ranges) for access in accesses(nest)}
+        self.products = [op.result for op in nest.walk() if isinstance(op, loop.ContractOp)]
         self._tiled_addresses: dict[tuple[Expr, Axis, int], Expr] = {}
         sizes = [dtype_of(r) for op in nest.block.walk() for r in op.results]
         floats = [dtype.widened.size for dtype in sizes if dtype.is_float]
@@ -64,18 +66,18 @@ class Planner:
             body += self._scalar_time(region.block, inner)
         best = self._trips(op, None) * self._iteration(op, body), inner
         for vector in self._candidates(op):
-            time = self._trips(op, vector) * self._iteration(op, self.body_time(op, vector))
+            ops = (inner for region in op.regions for inner in region.block.ops)
+            time = self._trips(op, vector) * self._iteration(op, self.body_time(ops, vector))
             if op.results and not isinstance(op, loop.NestOp):
                 time += len(op.results) * 4 * math.log2(vector.width)
             if time < best[0]:
                 best = time, {op: vector}
         return best
 
-    def body_time(self, op: loop.Loop | Block, vector: Vector) -> float:
-        """The estimated time of one tile of a loop's body."""
-        varying = _Varying(vector)
-        blocks = [op] if isinstance(op, Block) else [region.block for region in op.regions]
-        return sum(self._vector_time(inner, varying) for block in blocks for inner in block.ops)
+    def body_time(self, ops: Iterable[Operation], vector: Vector) -> float:
+        """The estimated time of one tile of some ops."""
+        varying = _Varying(vector, set(self.products))
+        return sum(self._vector_time(op, varying) for op in ops)
 
     def _tiled(self, access: loop.Access, axis: Axis, width: int) -> Expr:
         """The address within one aligned tile, where a division may vanish."""
@@ -93,7 +95,11 @@ class Planner:
         inside = list(op.walk())
         scatters = any(isinstance(each, loop.UpdateOp) and each.may_collide for each in inside)
         collides = scatters and not isinstance(op, loop.NestOp)
-        if collides or any(isinstance(each, loop.SortOp) for each in inside):
+        if (
+            collides
+            or (isinstance(op, loop.NestOp) and op.has_inner_contraction())
+            or any(isinstance(each, loop.SortOp) for each in inside)
+        ):
             return []
         leaves = [inner for inner in inside if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
         cost = max(sum(map(op_cost, leaf.walk())) for leaf in leaves)

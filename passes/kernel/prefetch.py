@@ -113,12 +113,12 @@ class _Prefetcher:
         known = {*self.entry.sizes, *self.function.defines_inside()}
         rows: dict[tuple[SSAValue, Expr], bool] = {}
         """Where each row starts, and whether it is first touched after the loop that prefetches."""
-        for at, each in enumerate(passes):
+        for place, each in enumerate(passes):
             for access in (op for op in self.accesses[each] if self._is_far(op) and self._walks_row(each, op)):
                 start = access.offset.data.substitute({**_AT_ORIGIN, each.counter.data: ZERO})
                 step = self._bytes(start.stride(program), access)
                 if start.names <= known and 0 < step <= self.choices.target.l2_bytes // 4:
-                    rows.setdefault((access.buffer, start), at > passes.index(host))
+                    rows.setdefault((access.buffer, start), place > passes.index(host))
         width, first = self._width(host), host.block.first_op
         assert first is not None
         for (buffer, start), is_later in rows.items():

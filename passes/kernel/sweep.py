@@ -99,7 +99,7 @@ class Sweep:
         masked: bool = False,
         holding: Sequence[Expr] = (),
     ) -> Values:
-        if start == stop:
+        if (stop - start).constant is not None and (stop - start).offset <= 0:
             return state
 
         def visit(inside: Scope, tile: Expr, carried: Values) -> Values:

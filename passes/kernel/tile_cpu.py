@@ -27,7 +27,7 @@ from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of
 from toroid.passes.kernel.builder import KernelBuilder
 from toroid.passes.kernel.grid import Grid
-from toroid.passes.kernel.matmul import MatmulSchedule, blocking_for
+from toroid.passes.kernel.matmul import schedule_for
 from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, in_place_pairs, name_buffers
 from toroid.passes.kernel.plan import Planner
 from toroid.passes.kernel.sweep import sweep_all
@@ -65,9 +65,12 @@ def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], entry: Entry, choices
     tiler = Tiler(builder, dict(zip(tensors, builder.body.args, strict=True)), planner.addresses, {})
     if count(nest.axes.data) == 0:
         pass
-    elif (blocking := blocking_for(nest, planner)) is not None:
-        MatmulSchedule(nest, blocking, planner, tiler, grid).build()
+    elif (schedule := schedule_for(nest, planner, tiler)) is not None:
+        schedule.build(grid)
     else:
+        for inner in (op for op in nest.block.ops if isinstance(op, loop.ForOp)):
+            if (schedule := schedule_for(inner, planner, tiler)) is not None:
+                tiler.scheduled[inner] = schedule.build_inside
         _vectorise(nest, planner, tiler, grid)
     rewriting.erase_unused(builder.body)
     threads = work(nest) // choices.work_per_thread() + 1

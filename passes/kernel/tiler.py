@@ -45,6 +45,8 @@ class Tiler:
         self.plan = plan
         self.given: dict[Operation, Callable[[Scope], SSAValue]] = {}
         """Ops whose value a template has computed already, and how to fetch it."""
+        self.scheduled: dict[Operation, Callable[[Scope], None]] = {}
+        """Loops that a template builds."""
         self._tile_of_local: dict[SSAValue, TileShape] = {}
 
     def sweeps(self, op: loop.Loop, vector: Vector | None) -> list[Sweep]:
@@ -95,6 +97,8 @@ class Tiler:
                 return self._branch(op, scope)
             case loop.ContractOp() if op in self.given:
                 return [self.given[op](scope)]
+            case loop.ForOp() if op in self.scheduled:
+                self.scheduled[op](scope)
             case loop.ForOp() | loop.ContractOp():
                 return self.inner_loop(op, scope)
             case loop.LocalOp():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from toroid.dialects import elem, loop
 from toroid.dialects.entry import Entry
@@ -23,7 +23,7 @@ def nests(entry: Entry) -> list[loop.NestOp]:
     return [op for op in entry.block.ops if isinstance(op, loop.NestOp)]
 
 
-def accesses(root: Operation) -> Iterator[loop.Access]:
+def accesses(root: Operation | Region) -> Iterator[loop.Access]:
     return (op for op in root.walk() if isinstance(op, loop.Access))
 
 
@@ -36,7 +36,7 @@ def loads_by_tensor(nest: loop.NestOp) -> dict[SSAValue, list[loop.LoadOp]]:
     return loads
 
 
-def names_used(root: Operation) -> set[str]:
+def names_used(root: Operation | Region) -> set[str]:
     names: set[str] = set()
     for op in root.walk():
         names.update(

@@ -25,7 +25,7 @@ class NestBuilder(BlockBuilder):
     def __init__(self, sizes: Iterable[str], result_types: Sequence[Attribute], extents: Iterable[Expr]) -> None:
         super().__init__(Block(arg_types=result_types), sizes)
         self.outputs = self.block.args
-        self.axes = self.new_axes(extents)
+        self.axes = self._innermost = self.new_axes(extents)
         self.ranges = Ranges().inside(self.axes)
 
     def finish(self) -> loop.NestOp:
@@ -89,7 +89,10 @@ class NestBuilder(BlockBuilder):
         return self.insert(loop.SearchOp.of(axes, self._inner(self.ranges.inside(axes), body))).result
 
     def loop(self, axes: Sequence[Axis], kinds: Sequence[str], body: Body) -> Values:
-        return self.insert(loop.ForOp.of(axes, kinds, self._inner(self.ranges.inside(axes), body))).results
+        outer, self._innermost = self._innermost, tuple(axes)
+        block = self._inner(self.ranges.inside(axes), body)
+        self._innermost = outer
+        return self.insert(loop.ForOp.of(axes, kinds, block)).results
 
     def each(self, axes: Sequence[Axis], body: Body) -> Values:
         """A loop with no results, or only its body if there are no axes."""
@@ -127,7 +130,7 @@ class NestBuilder(BlockBuilder):
     def contract(self, axis: Axis, rows: Index, columns: Index, lhs: Body, rhs: Body) -> SSAValue:
         """`rows` and `columns` are indices, whose axes take those roles."""
         ranges = self.ranges.inside([axis])
-        roles = [[a.name for a in self.axes if any(a.name in e.names for e in side)] for side in (rows, columns)]
+        roles = [[a.name for a in self._innermost if any(a.name in e.names for e in side)] for side in (rows, columns)]
         blocks = [self._inner(ranges, body, isolated=True) for body in (lhs, rhs)]
         return self.insert(loop.ContractOp.of(axis, roles[0], roles[1], *blocks)).result
 

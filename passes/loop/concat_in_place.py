@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -28,6 +29,7 @@ from toroid.passes.context import remark
 from toroid.passes.loop.analysis import nests
 from toroid.passes.loop.builder import Index, NestBuilder
 from toroid.passes.loop.copier import Copier
+from toroid.passes.loop.redirect import may_redirect, redirected
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
 
@@ -69,13 +71,17 @@ def _concatenate(ctx: Context, nest: loop.NestOp, choice: loop.IfOp, store: loop
     moved = [part for part, _ in stored.values()]
     for part, tensor in map(stored.__getitem__, producers):
         remark(ctx, tensor.op, "written straight into the concatenation at {other}", nest)
-        whole = _redirected(tensor, dim, part.start, whole, entry)
+        whole = redirected(tensor, partial(_shifted, dim, part.start), whole, entry)
     for part in (part for part in parts if part not in moved):
         insert_before(nest, new := _nest_for(part, axis, nest, store, whole, entry))
         whole = new.results[0]
     replace_results(nest, [whole])
     for producer in producers:
         erase(producer)
+
+
+def _shifted(dim: int, by: Expr, index: Index) -> Index:
+    return [i + by if d == dim else i for d, i in enumerate(index)]
 
 
 def _border(choice: loop.IfOp, axis: Axis, within: _Part, entry: Entry) -> Expr | None:
@@ -110,43 +116,11 @@ def _stored_part(part: _Part, store: loop.StoreOp, dim: int) -> OpResult | None:
         or yielded(part.block)[0] is not load.result
     ):
         return None
-    tensor, index = load.source, [i - part.start if d == dim else i for d, i in enumerate(store.index.data)]
+    tensor, index = load.source, _shifted(dim, -part.start, store.index.data)
     shape = [part.stop - part.start if d == dim else size for d, size in enumerate(layout_of(store.destination).shape)]
-    if not (isinstance(tensor, OpResult) and isinstance(producer := tensor.op, loop.NestOp) and tensor.has_one_use()):
-        return None
-    own = producer.store_of(tensor.index)
-    if own is None or not own.destination.has_one_use() or any(isinstance(op, loop.IfOp) for op in loop.enclosing(own)):
+    if not (isinstance(tensor, OpResult) and tensor.has_one_use() and may_redirect(tensor)):
         return None
     return tensor if list(load.index.data) == index and list(layout_of(tensor).shape) == shape else None
-
-
-def _redirected(tensor: OpResult, dim: int, start: Expr, base: SSAValue, entry: Entry) -> SSAValue:
-    """Insert a copy of the tensor's nest that puts it into `base`. The old nest keeps only the tensor's one use."""
-    old = tensor.op
-    assert isinstance(old, loop.NestOp)
-    types = [base.type if result is tensor else result.type for result in old.results]
-    builder = NestBuilder(entry.sizes, types, (axis.extent for axis in old.axes.data))
-    putter = _Putter(builder, {}, dict(zip(old.block.args, builder.outputs, strict=True)))
-    putter.rename(old.axes.data, builder.axes)
-    putter.target, putter.base, putter.dim, putter.start = old.block.args[tensor.index], base, dim, start
-    insert_before(old, new := putter.rebuild(old))
-    for result, replacement in zip(old.results, new.results, strict=True):
-        if result is not tensor:
-            result.replace_all_uses_with(replacement)
-    return new.results[tensor.index]
-
-
-class _Putter(Copier):
-    target: SSAValue
-    base: SSAValue
-    dim: int
-    start: Expr
-
-    def store(self, value: SSAValue, tensor: SSAValue, index: Index) -> None:
-        if tensor is not self.target:
-            return super().store(value, tensor, index)
-        shifted = [i + self.start if dim == self.dim else i for dim, i in enumerate(index)]
-        return self.builder.update(value, self.base, self[tensor], shifted, "put")
 
 
 def _nest_for(

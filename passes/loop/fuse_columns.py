@@ -26,7 +26,6 @@ from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import Expr
-from toroid.dialects.types import TensorType, dense_strides, dtype_of
 from toroid.passes.builder import Values
 from toroid.passes.context import choices_of, remark
 from toroid.passes.loop.analysis import delinearised, loads_by_tensor, names_used, nests, runs_along_memory
@@ -36,7 +35,7 @@ from toroid.passes.loop.cost import bytes_moved, bytes_of
 from toroid.passes.loop.fusion_legality import Match, common_reads, dependences, same_iteration
 from toroid.passes.loop.fusion_rewrite import tidy
 from toroid.passes.loop.placement import Timeline
-from toroid.passes.loop.split_reductions import combined, identities, only_reduction
+from toroid.passes.loop.split_reductions import combined, identities, only_reduction, parts_type
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
 _PARTNERS_TRIED = 8
@@ -100,9 +99,11 @@ def _may_join(rows: loop.NestOp, column: Column, timeline: Timeline) -> bool:
     nest, reduction = column
     total, edges = count(reduction.axes.data), dependences(rows, nest)
     axes = _row_axes(rows, total)
-    if edges is None or not axes or rows.contraction() is not None or rows.updates():
+    if edges is None or not axes or rows.updates():
         return False
-    if any(isinstance(op, loop.SortOp) for op in rows.walk()) or not timeline.may_stand_after(nest, rows):
+    if any(isinstance(op, loop.SortOp | loop.ContractOp) for op in rows.walk()) or not timeline.may_stand_after(
+        nest, rows
+    ):
         return False
     shared = Match(
         (Axis("$row", total),), _at_row(axes, Expr.of("$row")), _at_row(reduction.axes.data, Expr.of("$row"))
@@ -112,15 +113,10 @@ def _may_join(rows: loop.NestOp, column: Column, timeline: Timeline) -> bool:
     return any(same_iteration(pair, shared) for pair in common_reads(rows, nest))
 
 
-def _parts_type(column: loop.NestOp, result: SSAValue, strips: Expr) -> TensorType:
-    shape = (*(axis.extent for axis in column.axes.data), strips)
-    return TensorType.of(dtype_of(result), shape, dense_strides(shape, [len(shape) - 1, *range(len(shape) - 1)]))
-
-
 def _rewrite(rows: loop.NestOp, group: Sequence[Column], length: int, entry: Entry) -> None:
     total = count(group[0][1].axes.data)
     strips, axes = total.ceildiv(length), _row_axes(rows, total)
-    types = [_parts_type(nest, result, strips) for nest, reduction in group for result in reduction.results]
+    types = [parts_type(nest, result, strips, True) for nest, reduction in group for result in reduction.results]
     builder = NestBuilder(entry.sizes, [*rows.result_types, *types], [strips])
     tensors: dict[SSAValue, SSAValue] = dict(zip([*rows.block.args], builder.outputs, strict=False))
     tensors.update(zip(rows.results, builder.outputs, strict=False))

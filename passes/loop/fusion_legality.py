@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from toroid.dialects import loop
 from toroid.dialects.fields import Axis, count
@@ -39,6 +40,13 @@ class Refusal:
     reason: str
 
 
+class _Counter(NamedTuple):
+    axes: Sequence[Axis]
+    flat: Expr
+    """The element that they are at."""
+    places: Mapping[str, Expr]
+
+
 def dependences(first: loop.NestOp, second: loop.NestOp) -> list[Pair] | None:
     """None if the second reads a result that has no store."""
     pairs: list[Pair] = []
@@ -62,7 +70,7 @@ def match(first: loop.NestOp, second: loop.NestOp) -> Match | Refusal:
     edges = dependences(first, second)
     if edges is None or count(first.axes.data) == 0 or count(second.axes.data) == 0:
         return Refusal("one of them is empty")
-    if second.contraction() is not None:
+    if second.contraction() is not None or first.has_inner_contraction() or second.has_inner_contraction():
         return Refusal("the operands of a contraction are read whole")
     if first.contraction() is not None and (not edges or has_inner_loops(second)):
         return Refusal("only an elementwise consumer can follow a contraction")
@@ -102,32 +110,49 @@ def _flat(index: Sequence[Expr], shape: Sequence[Expr], dims: Sequence[int], axe
     return simplify(flat, Ranges().inside(axes))
 
 
-def _through(pair: Pair, first: loop.NestOp, readers: Sequence[Axis]) -> Match | None:
-    """Pair `readers` with the axes of `first` that touch what they load."""
-    store, load = pair
-    stored, loaded, shape = store.index.data, load.index.data, layout_of(load.source).shape
-    sizes = layout_of(load.source).names
+def _derived(flat: Expr, places: Mapping[str, Expr], axes: Sequence[Axis], shared: Sequence[Axis]) -> dict[str, Expr]:
+    ranges = Ranges().inside(shared)
+    return {name: simplify(flat // places[name] % extent, ranges) for name, extent in axes}
+
+
+def _counters(
+    store: loop.Access, loaded: Sequence[Expr], first: loop.NestOp, readers: Sequence[Axis]
+) -> tuple[_Counter, _Counter] | None:
+    """The axes of `first` that touch what `readers` load, and `readers`, if both count through the same elements."""
+    stored, layout = store.index.data, layout_of(store.tensor)
+    shape, sizes = layout.shape, layout.names
     writer_names = sizes.union(first.defines_inside())
     reader_names = sizes.union(axis.name for axis in readers)
     dims = [d for d in range(len(shape)) if stored[d].names <= writer_names and loaded[d].names <= reader_names]
     dims = [d for d in dims if not loaded[d].names <= sizes]
     writers = [axis for axis in first.axes.data if any(axis.name in stored[d].names for d in dims)]
+    if not count(writers) == count(readers) == product(shape[dim] for dim in dims):
+        return None
     writer_flat, reader_flat = _flat(stored, shape, dims, writers), _flat(loaded, shape, dims, readers)
     writer_places, reader_places = digits(writer_flat, writers), digits(reader_flat, readers)
-    total = product(shape[dim] for dim in dims)
-    if writer_places is None or reader_places is None or not count(writers) == count(readers) == total:
+    if writer_places is None or reader_places is None:
         return None
+    return _Counter(writers, writer_flat, writer_places), _Counter(readers, reader_flat, reader_places)
 
-    def derive(flat: Expr, places: Mapping[str, Expr], axes: Sequence[Axis], shared: Sequence[Axis]) -> dict[str, Expr]:
-        ranges = Ranges().inside(shared)
-        return {name: simplify(flat // places[name] % extent, ranges) for name, extent in axes}
 
+def writer_positions(
+    store: loop.Access, loaded: Sequence[Expr], nest: loop.NestOp, readers: Sequence[Axis]
+) -> dict[str, Expr] | None:
+    """Where the axes of a nest are when it stores what `readers` load."""
+    found = _counters(store, loaded, nest, readers)
+    return None if found is None else _derived(found[1].flat, found[0].places, found[0].axes, readers)
+
+
+def _through(pair: Pair, first: loop.NestOp, readers: Sequence[Axis]) -> Match | None:
+    if (found := _counters(pair[0], pair[1].index.data, first, readers)) is None:
+        return None
+    (writers, writer_flat, writer_places), (_, reader_flat, reader_places) = found
     # Share the finer axes, which need no division, unless a contraction must keep its own.
     if len(writers) >= len(readers) or first.contraction() is not None:
         shared, names = _shared(writers)
-        return Match(shared, names, derive(writer_flat.substitute(names), reader_places, readers, shared))
+        return Match(shared, names, _derived(writer_flat.substitute(names), reader_places, readers, shared))
     shared, names = _shared(readers)
-    return Match(shared, derive(reader_flat.substitute(names), writer_places, writers, shared), names)
+    return Match(shared, _derived(reader_flat.substitute(names), writer_places, writers, shared), names)
 
 
 def same_iteration(pair: Pair, candidate: Match) -> bool:
@@ -138,4 +163,9 @@ def same_iteration(pair: Pair, candidate: Match) -> bool:
     loaded = [simplify(i.substitute(candidate.second), ranges) for i in load.index.data]
     outer = layout.names.union(axis.name for axis in candidate.axes)
     dims = [d for d, i in enumerate(stored) if i == loaded[d] and i.names <= outer and not i.names <= layout.names]
-    return digits(_flat(stored, layout.shape, dims, candidate.axes), candidate.axes) is not None
+    return determines(stored, layout.shape, dims, candidate.axes)
+
+
+def determines(index: Sequence[Expr], shape: Sequence[Expr], dims: Sequence[int], axes: Sequence[Axis]) -> bool:
+    """Whether these dimensions of an index tell the position along all the axes."""
+    return digits(_flat(index, shape, dims, axes), axes) is not None

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
@@ -91,6 +91,7 @@ class _Demand:
     """How many elements each distinct place of use asks for."""
     depth: int = 0
     contracted: bool = False
+    masked: bool = False
 
 
 def _plan(
@@ -98,7 +99,7 @@ def _plan(
 ) -> tuple[dict[SSAValue, loop.StoreOp], list[loop.NestOp]]:
     """The tensors to inline, and the nests that remain, last first."""
     formulas = {nest: store for nest in loads if (store := _defining_store(nest, entry)) is not None}
-    costs = _costs(formulas, entry)
+    costs, after_products = _costs(formulas, entry), _after_products(loads, formulas)
     demands: dict[SSAValue, _Demand] = defaultdict(_Demand)
     inlined: dict[SSAValue, loop.StoreOp] = {}
     stored: list[loop.NestOp] = []
@@ -112,8 +113,9 @@ def _plan(
             sources = {load.source for load in loads[nest]}
             reads = sum(2 * _stored_size(source, formulas, entry) >= size for source in sources)
             element_bytes, sites = layout_of(nest.results[0]).dtype.size, len(demand.sites)
+            is_epilogue = nest in after_products and (demand.masked or demand.contracted or evaluations > 1.5)
             candidate = InlineCandidate(
-                costs[nest], element_bytes, evaluations, sites, reads, demand.contracted, on_gpu
+                costs[nest], element_bytes, evaluations, sites, reads, demand.contracted, is_epilogue, on_gpu
             )
             inlines = not must_store and choices_of(context).should_inline(candidate)
             if not must_store:
@@ -129,6 +131,22 @@ def _plan(
         for load in loads[nest]:
             _add_demand(demands[load.source], demand, load, formulas.get(nest), _elements_read(load, entry) / size)
     return inlined, stored
+
+
+def _after_products(
+    loads: dict[loop.NestOp, list[loop.LoadOp]], formulas: dict[loop.NestOp, loop.StoreOp]
+) -> set[Operation | Block]:
+    """The contractions, and the formulas that take one element of such a tensor for each of their own."""
+    found: set[Operation | Block] = set()
+    for nest, own in loads.items():
+        follows = (
+            x.source.owner in found and layout_of(x.source).count == count(nest.axes.data)
+            for x in own
+            if x.parent is nest.block
+        )
+        if nest.contraction() is not None or (nest in formulas and any(follows)):
+            found.add(nest)
+    return found
 
 
 def _stored_size(tensor: SSAValue, formulas: dict[loop.NestOp, loop.StoreOp], entry: Entry) -> int:
@@ -147,6 +165,7 @@ def _add_demand(
         source.sites[site if same_index else (site, load)] = elements * reads_per_element
     around = list(loop.enclosing(load))
     source.depth = max(source.depth, consumer.depth + 2 * len(around) - 1)
+    source.masked |= consumer.masked or any(isinstance(op, loop.IfOp) for op in around)
     source.contracted |= consumer.contracted or any(isinstance(op, loop.ContractOp) for op in around)
 
 

@@ -37,7 +37,7 @@ class MergeLoops(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
         for nest in nests(entry):
-            if nest.contraction() is not None:
+            if nest.contraction() is not None or nest.has_inner_contraction():
                 continue
             ranges = ranges_of(nest)
             groups = {each: _groups(each, ranges) for each in nest.walk() if isinstance(each, loop.Loop)}

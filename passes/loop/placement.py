@@ -53,6 +53,14 @@ class Timeline:
         """Whether an op could move to just after another."""
         return not self._late_producers(op, other) and self._first_use(op) > self.position[other]
 
+    def may_sink(self, op: Operation, group: Sequence[Operation]) -> bool:
+        """Whether an op could move down to the last of a group, along with the rest of it."""
+        users = (self.entry.block.find_ancestor_op_in_block(use.operation) for x in op.results for use in x.uses)
+        return all(user in group or self.position.get(user, -1) > self.position[group[-1]] for user in users if user)
+
+    def insert_before(self, anchor: Operation, new: Operation) -> None:
+        self.insert(new, Meeting(anchor))
+
     def insert(self, new: Operation, meeting: Meeting) -> None:
         """Put an op just before the anchor, which the caller is about to erase."""
         block, anchor = self.entry.block, meeting.anchor

@@ -33,7 +33,7 @@ class ReorderLoops(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
         for nest in nests(entry):
-            if nest.contraction() is not None:
+            if nest.contraction() is not None or nest.has_inner_contraction():
                 continue
             free = [result.index for result in nest.results if layout_is_free(result)]
             for each in nest.walk():

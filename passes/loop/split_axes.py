@@ -44,7 +44,7 @@ class SplitAxes(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
         for nest in nests(entry):
-            for _ in range(_MOST_ROUNDS if nest.contraction() is None else 0):
+            for _ in range(_MOST_ROUNDS if nest.contraction() is None and not nest.has_inner_contraction() else 0):
                 if not (parts := _plan(nest, entry, choices)):
                     break
                 replace(nest, split := with_axes_split(nest, parts, entry))

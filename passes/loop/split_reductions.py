@@ -12,14 +12,15 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
 from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axis, count
+from toroid.dialects.fields import Axes, Axis, count
 from toroid.dialects.index import Expr
 from toroid.dialects.op import yielded
-from toroid.dialects.types import TensorType, dtype_of
+from toroid.dialects.types import TensorType, dense_strides, dtype_of
 from toroid.passes.builder import Values
 from toroid.passes.choices import ReductionShape
 from toroid.passes.context import choices_of
@@ -69,7 +70,9 @@ def only_reduction(nest: loop.NestOp) -> loop.ForOp | None:
 def _split(nest: loop.NestOp, reduction: loop.ForOp, cut: Axis, pieces: int, granule: int, entry: Entry) -> None:
     length = cut.extent.ceildiv(pieces * granule) * granule
     shape = [*(axis.extent for axis in nest.axes.data), Expr.of(pieces)]
-    builder = NestBuilder(entry.sizes, [TensorType.of(dtype_of(r), shape) for r in reduction.results], shape)
+    across = not runs_along_memory(reduction, entry)  # then the pieces go outermost, and each is a stretch of memory
+    types = [parts_type(nest, result, Expr.of(pieces), across) for result in reduction.results]
+    builder = NestBuilder(entry.sizes, types, shape)
     copier = Copier(builder)
     copier.rename(nest.axes.data, builder.axes[:-1])
     copier.copy_ops(op for op in nest.block.ops if op.is_before_in_block(reduction))
@@ -89,9 +92,17 @@ def _split(nest: loop.NestOp, reduction: loop.ForOp, cut: Axis, pieces: int, gra
     for part, output in zip(parts, builder.outputs, strict=True):
         builder.store(part, output, index_of(builder.axes))
     partial = builder.finish()
+    if across:
+        partial.axes = Axes((builder.axes[-1], *builder.axes[:-1]))
     insert_before(nest, partial)
 
     replace(nest, combined(nest, partial.results, Expr.of(pieces), entry))
+
+
+def parts_type(nest: loop.NestOp, result: SSAValue, pieces: Expr, pieces_outermost: bool) -> TensorType:
+    shape = (*(axis.extent for axis in nest.axes.data), pieces)
+    order = [len(shape) - 1, *range(len(shape) - 1)] if pieces_outermost else None
+    return TensorType.of(dtype_of(result), shape, dense_strides(shape, order))
 
 
 def identities(builder: NestBuilder, reduction: loop.ForOp) -> Values:

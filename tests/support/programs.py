@@ -69,6 +69,12 @@ F.pad({a}, (1, {n}, {n}, -1))
 {a} @ {b}
 {a} @ {b}.mT
 {a}.mT @ {b}
+({a} @ {a}.mT % 3) @ {a}
+(({a} @ {b}.mT).tril() - ({a} @ {b}.mT).amax(-1, keepdim=True)) % 3 @ {b}
+F.conv1d({a}.float(), {b}.float().flatten()[:1].expand(9, {a}.shape[-2], {n}).tril(), stride={n}, padding=1).relu()
+F.conv2d({a}.float(), {a}.float().flatten(0, -3)[-{a}.shape[-3] :, :3, :2].repeat(8, 1, 1, 1), padding={n} - 1)
+F.conv_transpose1d({a}.float(), {a}.float().flatten(0, -2)[: {a}.shape[-2], None, :3], stride={n}, padding={n} // 2)
+F.pad({a} @ {a}.mT, (1, {n}, 0, 1)).cumsum({d})
 {a}.gather({d}, {a}.long() % {a}.shape[{d}])
 {a}[{b}.long() % {a}.shape[0] - {a}.shape[0]]
 {a}.index_select({d}, {b}.flatten()[:9].long() % {a}.shape[{d}])
@@ -145,8 +151,14 @@ class ErraticChoices(toroid.Choices):
     def vector_widths(self, element_bytes, cost):
         return [self.random.choice([2, 4, 8, 32])]
 
-    def matmul_blocking(self, batch, m, n, k, element_bytes):
-        lanes, choose = self.target.vector_bytes // element_bytes, self.random.choice
+    def packs_ahead(self, repeats, scrambled):
+        return self.random.random() < 0.3
+
+    def product_strip(self, first, second):
+        return self.random.choice([0, 2, 3, 8])
+
+    def matmul_blocking(self, shape):
+        lanes, choose = self.target.vector_bytes // shape.element_bytes, self.random.choice
         sizes = (choose([1, 3, 6]), lanes * choose([1, 2]), choose([1, 2, 5]), choose([1, 2]), lanes * choose([1, 3]))
         return choose([MatmulBlocking(*sizes)] * 3 + [None])
 
@@ -164,7 +176,7 @@ class ErraticChoices(toroid.Choices):
         rows, length = self._gpu_tile([shape.outputs, shape.length]).shape
         return [GpuTile((rows, min(1 << (shape.length - 1).bit_length(), 256) if form == "persistent" else length), 4)]
 
-    def matmul_tiles(self, batch, m, n, k, element_bytes):
+    def matmul_tiles(self, shape):
         return self.random.choice([[GpuTile(tuple(self.random.choices([16, 32], k=3)), 4)]] * 3 + [[]])
 
     def uses_descriptor(self, feeds_dot):
