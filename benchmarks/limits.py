@@ -9,55 +9,21 @@ measured in the same turns as the kernel. Calls go straight to the compiled grap
 
 import argparse
 import statistics
-import time
 from functools import partial
 
 import torch
 from suites import add_arguments, chosen_programs, graphs_of
 
 import toroid
-from toroid.dialects.elem import ApplyOp
+from toroid.autotune import turn
 from toroid.dialects.entry import Entry
-from toroid.dialects.fields import count as count_of
-from toroid.dialects.index import ZERO
-from toroid.dialects.loop import ContractOp, Loop, NestOp
+from toroid.dialects.loop import NestOp
+from toroid.extend import counts
 from toroid.passes.loop.analysis import nests
 from toroid.passes.loop.cost import bytes_of, bytes_read
+from toroid.tools.limits import multiply_adds
 
 TURNS, TURN_SECONDS = 7, 0.06
-STEPS, CHAINS, PROGRAMS = 20_000, 12, 16
-
-
-def one_turn(call):
-    times = []
-    while len(times) < 4 or sum(times) < TURN_SECONDS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
-def multiply_adds():
-    """A call that does nothing else, and how many it does."""
-    lanes = toroid.Target.named("host").vector_bytes // 4
-    tile, out = f"f32<{CHAINS}, {lanes}>", f"f32[{PROGRAMS * CHAINS * lanes}]"
-    where = f"[{CHAINS * lanes}*p + {lanes}*lane1 + lane0]"
-    program = toroid.compile(f"""
-        kernel.func @chains(%x : buffer {out}, %y : buffer {out}) grid (p < {PROGRAMS}) {{
-          %start = kernel.load %x{where} : {tile}
-          %half = elem.constant 0.5 : {tile}
-          %end = kernel.for t = 0 to {STEPS} carry (%now = %start) {{
-            %next = elem.fma %now, %half, %half
-            kernel.yield %next
-          }}
-          kernel.store %end, %y{where}
-        }}
-        func.func @main(%x: !graph.tensor<{out}>) -> !graph.tensor<{out}> {{
-          %y = kernel.call @chains(%x) : {out}
-          func.return %y : !graph.tensor<{out}>
-        }}""")
-    x = torch.ones(PROGRAMS * CHAINS * lanes)
-    return lambda: program(x), STEPS * len(x)
 
 
 def stream(read, written):
@@ -71,28 +37,17 @@ def stream(read, written):
     return lambda: program(*args)
 
 
-def arithmetic(op):
-    """Instructions on single elements, by the costs in the function table. Loads and stores are not counted."""
-    if isinstance(op, ContractOp):
-        return count_of(op.axes.data)
-    inside = sum((arithmetic(inner) for region in op.regions for inner in region.block.ops), ZERO)
-    if isinstance(op, Loop):
-        return (inside + (0 if isinstance(op, NestOp) else len(op.results))) * count_of(op.axes.data)
-    return inside + (op.FUNCTION.cost if isinstance(op, ApplyOp) else 0)
-
-
 def demands(module):
     """The bytes that a program must read and write, and its estimated instructions on single elements."""
-    entry = Entry(
-        toroid.compile(module, target="interp", pipeline="fold,cse,dce,graph-to-loop,inline-producers").module
-    )
+    finished = toroid.compile(module, target="interp", pipeline="fold,cse,dce,graph-to-loop,inline-producers").module
+    entry = Entry(finished)
     read = {}
     for nest in nests(entry):
         for tensor, size in bytes_read(nest, entry).items():
             if tensor in entry.block.args:
                 read[tensor] = min(read.get(tensor, 0) + size, bytes_of(tensor, entry))
     written = sum(bytes_of(x, entry) for x in entry.returns.operands if isinstance(x.owner, NestOp))
-    return sum(read.values()), written, sum(entry.estimate(arithmetic(nest)) for nest in nests(entry))
+    return sum(read.values()), written, sum(counts(nest, finished).operations for nest in nests(entry))
 
 
 @torch.no_grad()
@@ -100,7 +55,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_arguments(parser)
     programs = chosen_programs(parser, default=["kernels"])
-    chains, count = multiply_adds()
+    chains, flops = multiply_adds()
+    count = flops // 2  # instructions
     print("| Program | ms | GB/s | Of the stream's speed | Of the arithmetic limit | Symbolic sizes |")
     print("|---|--:|--:|--:|--:|--:|")
     kept, rates = [], []
@@ -112,11 +68,11 @@ def main():
             calls[dynamic] = partial(toroid.compile(module), *inputs)
         read, written, instructions = demands(module)
         calls |= {"stream": stream(read, written), "chains": chains}
-        turns = [{label: one_turn(call) for label, call in calls.items()} for _ in range(TURNS)]
-        seconds = statistics.median(turn[False] for turn in turns)
-        of = {label: statistics.median(turn[label] / turn[False] for turn in turns) for label in calls}
+        turns = [{label: turn(call, TURN_SECONDS) for label, call in calls.items()} for _ in range(TURNS)]
+        seconds = statistics.median(each[False] for each in turns)
+        of = {label: statistics.median(each[label] / each[False] for each in turns) for label in calls}
         kept.append(1 / of[True])
-        rates += (count / turn["chains"] for turn in turns)
+        rates += (count / each["chains"] for each in turns)
         shares = " | ".join(f"{share:.0%}" for share in (of["stream"], of["chains"] * instructions / count, kept[-1]))
         print(f"| `{name}` | {1e3 * seconds:.3g} | {(read + written) / seconds / 1e9:.1f} | {shares} |", flush=True)
     print(f"| Geometric mean | | | | | {statistics.geometric_mean(kept):.0%} |")

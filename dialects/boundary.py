@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.irdl import prop_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 
 from toroid.dialects.dtypes import DType
+from toroid.dialects.errors import describe, position_of
 from toroid.dialects.extern import CallTemplate
 from toroid.dialects.fields import Bytes, Index, Names, Text
 from toroid.dialects.index import Expr
-from toroid.dialects.op import Op, require
+from toroid.dialects.op import Op, parse_result_types, print_result_types, require, require_types
 from toroid.dialects.types import Layout, layout_of
 
 
 class LiteralBase(Op):
-    """A tensor whose elements are in the IR."""
+    """A tensor whose elements are in the IR. With a `key`, its text has that and a file in their place."""
 
     UNLABELLED: ClassVar = "elements"
+    DEFAULTS: ClassVar[Mapping[str, Any]] = {"key": "", "file": ""}
     elements = prop_def(Bytes)
+    key = prop_def(Text)
+    file = prop_def(Text)
+
+    @classmethod
+    def parse_body(cls, parser: Parser) -> Self:
+        if not parser.parse_optional_keyword("weight"):
+            return super().parse_body(parser)
+        key, file = (
+            parser.parse_str_literal(),
+            parser.parse_str_literal() if parser.parse_optional_keyword("in") else "",
+        )
+        return cls.make([], parse_result_types(parser), elements=b"", key=key, file=file)
+
+    def print_body(self, printer: Printer) -> None:
+        if not self.key.data:
+            super().print_body(printer)
+            return
+        printer.print_string(f" weight {self.key.short()}" + f" in {self.file.short()}" * bool(self.file.data))
+        print_result_types(printer, self)
 
     def verify_(self) -> None:
         layout = layout_of(self.results[0])
@@ -80,6 +103,47 @@ class ExternBase(LibraryCall):
     def verify_(self) -> None:
         super().verify_()
         require(self.template.operand_count <= len(self.operands), "the call names an operand that is missing")
+
+
+class CollectiveBase(ExternBase):
+    """Start one of PyTorch's functional collectives. Its results are in flight: each has one use, which is a `wait`."""
+
+    def verify_(self) -> None:
+        super().verify_()
+        for result in self.results:
+            waits = [use.operation for use in result.uses if use.operation.name != "host.free"]
+            waited = len(waits) == 1 and isinstance(waits[0], WaitBase)
+            require(waited and list(waits[0].operands) == [result, *self.operands], "each result needs its own wait")
+
+
+class WaitBase(LibraryCall):
+    """The result of a collective, once it is complete. The collective's operands follow, to keep them unchanged."""
+
+    HAS_EFFECT: ClassVar = True
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(self.operands and isinstance(self.operands[0].owner, CollectiveBase), "expected a collective's result")
+        require_types(self.result_types, self.operand_types[:1], "the result")
+
+
+class InspectBase(LibraryCall):
+    """Look at a tensor as the program runs. The flags are `print`, and `nan` to fail on one. A `folder` gets a copy."""
+
+    UNLABELLED: ClassVar = "label"
+    HAS_EFFECT: ClassVar = True
+    DEFAULTS: ClassVar = {"flags": (), "folder": "", "binds": ()}
+    label = prop_def(Text)
+    flags = prop_def(Names)
+    folder = prop_def(Text)
+
+    def description(self) -> str:
+        position = position_of(self)
+        return f"{self.label.data}: {layout_of(self.operands[0])}" + (f" (at {describe(position)})" if position else "")
+
+    def verify_(self) -> None:
+        super().verify_()
+        require({*self.flags.data} <= {"nan", "print"}, "the flags are nan and print")
 
 
 class SeedBase(LibraryCall):

@@ -18,7 +18,7 @@ from functools import cached_property
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, UnitAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from toroid.dialects.errors import CompileError
 from toroid.dialects.index import Expr
@@ -31,6 +31,9 @@ FROZEN = "toroid.frozen"
 HINTS = "toroid.hints"
 DEVICE = "toroid.device"
 DEFAULT_HINT = 512
+VERSION = "toroid.version"
+IR_VERSION = 1
+"""Of the text format. It stands on the outermost module, and text without it is taken to be of version 1."""
 
 
 def build_module(
@@ -39,7 +42,7 @@ def build_module(
     overwrites: Mapping[int, int],
     hints: Mapping[str, int],
     device: str | None = None,
-    bodies: Sequence[ModuleOp] = (),
+    callees: Sequence[Operation] = (),
 ) -> ModuleOp:
     """A module whose entry runs `block` and returns `results`."""
     block.add_op(ReturnOp(*results))
@@ -50,7 +53,9 @@ def build_module(
         main.attributes[HINTS] = DictionaryAttr({name: IntegerAttr(size, i64) for name, size in hints.items()})
     if device is not None:
         main.attributes[DEVICE] = StringAttr(device)
-    return ModuleOp([*bodies, main])
+    for callee in callees:
+        callee.attributes.pop(VERSION, None)
+    return ModuleOp([*callees, main], {VERSION: IntegerAttr(IR_VERSION, i64)})
 
 
 def defining_exprs(argument_type: Attribute) -> tuple[Expr, ...]:

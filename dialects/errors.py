@@ -77,12 +77,12 @@ def describe(position: FileLineColLoc) -> str:
     return f"{position.filename.data}:{position.line.data}:{position.column.data}"
 
 
-def _positions(location: Attribute) -> Iterator[FileLineColLoc]:
+def positions_of(location: Attribute) -> Iterator[FileLineColLoc]:
     if isinstance(location, FileLineColLoc):
         yield location
     elif isinstance(location, FusedLoc) and isinstance(location.locations, ArrayAttr):
         for part in location.locations.data:
-            yield from _positions(part)
+            yield from positions_of(part)
 
 
 def position_of(at: Operation | Attribute | None) -> FileLineColLoc | None:
@@ -91,13 +91,13 @@ def position_of(at: Operation | Attribute | None) -> FileLineColLoc | None:
         if (position := position_of(at.location)) is not None:
             return position
         at = at.parent_op()
-    return None if at is None else next(_positions(at), None)
+    return None if at is None else next(positions_of(at), None)
 
 
 def fused_location(ops: Iterable[Operation]) -> LocationAttr | None:
     """One location that keeps the origins of all the ops."""
     locations = {id(op.location): op.location for op in ops}.values()
-    positions = list({describe(p): p for location in locations for p in _positions(location)}.values())
+    positions = list({describe(p): p for location in locations for p in positions_of(location)}.values())
     if len(positions) < 2:
         return positions[0] if positions else None
     return FusedLoc(ArrayAttr(positions), NoneAttr())

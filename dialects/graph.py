@@ -18,14 +18,26 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Dialect, OpResult, SSAValue
+from xdsl.ir import Dialect, Operation, OpResult, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 
-from toroid.dialects.boundary import AliasBase, ExternBase, ItemBase, LibraryCall, LiteralBase, SeedBase, TransferBase
+from toroid.dialects.boundary import (
+    AliasBase,
+    CollectiveBase,
+    ExternBase,
+    InspectBase,
+    ItemBase,
+    LibraryCall,
+    LiteralBase,
+    SeedBase,
+    TransferBase,
+    WaitBase,
+)
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.reductions import Reduction, reduction_named
 from toroid.dialects.fields import Index, Indices, Int, Ints, Kind, Name, Scalar
 from toroid.dialects.index import ZERO, Expr, Ranges, maximum
+from toroid.dialects.kernel import CallOp as KernelCallOp
 from toroid.dialects.kernel import Invocation
 from toroid.dialects.loop import NestOp, UpdateOp, check_update_kind
 from toroid.dialects.op import Op, require, require_types
@@ -481,6 +493,26 @@ class ExternOp(ExternBase):
 
 
 @irdl_op_definition
+class CollectiveOp(CollectiveBase):
+    name = "graph.collective"
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+
+
+@irdl_op_definition
+class WaitOp(WaitBase):
+    name = "graph.wait"
+    inputs = var_operand_def(TensorType)
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class InspectOp(InspectBase):
+    name = "graph.inspect"
+    input = operand_def(TensorType)
+
+
+@irdl_op_definition
 class SeedOp(SeedBase):
     name = "graph.seed"
     result = result_def(TensorType)
@@ -549,6 +581,17 @@ def is_aliased(value: SSAValue) -> bool:
     return any(isinstance(use.operation, AliasBase) for use in value.uses)
 
 
+def is_complete(value: SSAValue) -> bool:
+    """Whether all its elements are defined: it is not in flight, nor waiting for updates to fill it in."""
+
+    def builds_on(op: Operation) -> bool:
+        if isinstance(op, KernelCallOp):
+            return any(op.operands[at] is value for at in op.bases.values())
+        return isinstance(op, UpdateOp) and not op.may_collide
+
+    return not isinstance(value.owner, EmptyOp | CollectiveOp) and not any(builds_on(u.operation) for u in value.uses)
+
+
 def layout_is_free(value: SSAValue) -> bool:
     """Whether passes may choose the strides of a value, because nothing depends on them yet."""
     if not isinstance(value, OpResult):
@@ -583,6 +626,9 @@ Graph = Dialect(
         EmptyOp,
         BarrierOp,
         ExternOp,
+        CollectiveOp,
+        WaitOp,
+        InspectOp,
         SeedOp,
         TransferOp,
         ItemOp,

@@ -35,10 +35,21 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from toroid.dialects.boundary import AliasBase, ExternBase, ItemBase, LibraryCall, LiteralBase, SeedBase, TransferBase
+from toroid.dialects.boundary import (
+    AliasBase,
+    CollectiveBase,
+    ExternBase,
+    InspectBase,
+    ItemBase,
+    LibraryCall,
+    LiteralBase,
+    SeedBase,
+    TransferBase,
+    WaitBase,
+)
 from toroid.dialects.fields import Conditions, Index
 from toroid.dialects.index import Expr, Ranges, maximum
-from toroid.dialects.kernel import Invocation
+from toroid.dialects.kernel import ForeignBase, Invocation
 from toroid.dialects.op import Op, require, require_types
 from toroid.dialects.subprograms import CallBase, CondBase, ControlBase, ForBase, PrepareBase, WhileBase
 from toroid.dialects.types import BufferType, Layout, SizeType, layout_of
@@ -141,6 +152,33 @@ class LiteralOp(LiteralBase):
 @irdl_op_definition
 class ExternOp(ExternBase):
     name = "host.extern"
+    inputs = var_operand_def(BufferType)
+    outputs = var_result_def(BufferType)
+
+
+@irdl_op_definition
+class CollectiveOp(CollectiveBase):
+    name = "host.collective"
+    inputs = var_operand_def(BufferType)
+    outputs = var_result_def(BufferType)
+
+
+@irdl_op_definition
+class WaitOp(WaitBase):
+    name = "host.wait"
+    inputs = var_operand_def(BufferType)
+    result = result_def(BufferType)
+
+
+@irdl_op_definition
+class InspectOp(InspectBase):
+    name = "host.inspect"
+    input = operand_def(BufferType)
+
+
+@irdl_op_definition
+class ForeignOp(ForeignBase):
+    name = "host.foreign"
     inputs = var_operand_def(BufferType)
     outputs = var_result_def(BufferType)
 
@@ -275,6 +313,10 @@ Host = Dialect(
         CopyOp,
         LiteralOp,
         ExternOp,
+        CollectiveOp,
+        WaitOp,
+        InspectOp,
+        ForeignOp,
         SeedOp,
         TransferOp,
         ItemOp,

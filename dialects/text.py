@@ -5,17 +5,20 @@ from __future__ import annotations
 import bisect
 import io
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntegerAttr, ModuleOp, UnknownLoc, i64
 from xdsl.dialects.func import Func
-from xdsl.ir import Operation
+from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
 
+from toroid.dialects import weights
 from toroid.dialects.elem import Elem
+from toroid.dialects.entry import IR_VERSION, VERSION
 from toroid.dialects.errors import CompileError, source_location
 from toroid.dialects.fields import Fields
 from toroid.dialects.graph import Graph
@@ -26,10 +29,12 @@ from toroid.dialects.verify import verify
 
 MAX_NESTING = 40
 """Of ops within ops."""
+MAX_TEXT = 1 << 28
+"""In bytes of a file, or characters of a string."""
 
 
-def load_dialects(context: Context) -> None:
-    for dialect in (Builtin, Func, Fields, Elem, Graph, LoopDialect, Kernel, Host):
+def load_dialects(context: Context, others: Iterable[Dialect] = ()) -> None:
+    for dialect in (Builtin, Func, Fields, Elem, Graph, LoopDialect, Kernel, Host, *others):
         context.load_dialect(dialect)
 
 
@@ -84,16 +89,43 @@ def is_blank(text: str) -> bool:
     return all(line.lstrip()[:2] in ("", "//") for line in text.splitlines())
 
 
-def parse(text: str, name: str = "<text>", *, first_line: int = 1, context: Context | None = None) -> ModuleOp:
-    """Parse and verify IR text, or raise `CompileError`."""
+def _check_length(length: int, name: str) -> None:
+    if length > MAX_TEXT:
+        message = f"IR text may be at most {MAX_TEXT >> 20} MiB; toroid-import keeps weights in a file of their own"
+        raise CompileError(message, source_location(name, 1, 1))
+
+
+def _check_version(text: str, name: str, first_line: int) -> None:
+    """Before parsing, since a later version's ops may not parse at all."""
+    found = re.search(rf"(?m)^\s?builtin\.module attributes {{{re.escape(VERSION)} = (\d{{1,9}})\b", text[:4096])
+    if found and int(found[1]) > IR_VERSION:
+        message = f"this is version {found[1]} of the IR, and this Toroid reads up to {IR_VERSION}; upgrade it"
+        raise CompileError(message, source_location(name, first_line + text.count("\n", 0, found.start(1)), 1))
+
+
+def parse(
+    text: str,
+    name: str = "<text>",
+    *,
+    first_line: int = 1,
+    context: Context | None = None,
+    constants: Mapping[str, bytes] | None = None,
+    verified: bool = True,
+) -> ModuleOp:
+    """Parse and verify IR text, or raise `CompileError`. `constants` are the weights that are in no file."""
     if context is None:
         load_dialects(context := Context())
+    _check_length(len(text), name)
     text = _normalised(text)
     if is_blank(text):
         raise CompileError("expected func.func @main, found nothing", source_location(name, first_line, 1))
     try:
+        _check_version(text, name, first_line)
         module = _LocatingParser(context, text, name, first_line).parse_whole()
-        verify(module)
+        module.attributes.setdefault(VERSION, IntegerAttr(IR_VERSION, i64))
+        weights.fill_in(module, Path(name).parent, constants or {})
+        if verified:
+            verify(module)
     except CompileError as error:
         error.quote(name, "\n" * (first_line - 1) + text)
         raise
@@ -102,6 +134,7 @@ def parse(text: str, name: str = "<text>", *, first_line: int = 1, context: Cont
 
 def decode(data: bytes, name: str) -> str:
     """The text of a file, with the same lines as the parser will see."""
+    _check_length(len(data), name)
     try:
         return _normalised(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -109,8 +142,13 @@ def decode(data: bytes, name: str) -> str:
         raise CompileError("the file is not UTF-8", source_location(name, len(before), len(before[-1]) + 1)) from None
 
 
-def parse_file(path: Path) -> ModuleOp:
-    return parse(decode(path.read_bytes(), str(path)), str(path))
+def read(path: Path) -> str:
+    with path.open("rb") as file:
+        return decode(file.read(MAX_TEXT + 1), str(path))
+
+
+def parse_file(path: Path, context: Context | None = None) -> ModuleOp:
+    return parse(read(path), str(path), context=context)
 
 
 def to_text(module: ModuleOp, *, locations: bool = False, generic: bool = False) -> str:

@@ -2,6 +2,7 @@
 
 - A module holds one `func.func`, named `main`, and any number of kernels and of modules, with distinct names.
 - Each op stands at its own level: on tensors or buffers in `main`, on scalars in a nest, on tiles in a kernel.
+  The ops of a user's dialect stand in `main`.
 - Values and names are defined before they are used, and a name never hides another.
 - `main` works on tensors or on buffers, not on both, and computes only on its own device.
 - No two live buffers overlap.
@@ -98,8 +99,8 @@ def _verify_block(block: Block, level: str, values: set[SSAValue], names: set[st
 def _verify_op(op: Operation, inner_level: str, values: set[SSAValue], names: set[str]) -> None:
     with _blaming(op):
         require(all(operand in values for operand in op.operands), "an operand is not defined before this op")
-        if not isinstance(op, Op):
-            op.verify_()
+        if not isinstance(op, Op) or (is_users(op) and op.regions):
+            op.verify() if is_users(op) else op.verify_()
             return
         if op.regions:  # the body first, so that the op's own verifier can rely on it
             op.get_irdl_definition().verify(op)
@@ -120,10 +121,15 @@ def _check_fresh(bound: list[str], names: set[str]) -> None:
         require(name not in names and name not in kernel.LANES and bound.count(name) == 1, f"the name {name} is taken")
 
 
+def is_users(op: Operation) -> bool:
+    """Whether an op is of a dialect that was loaded from outside."""
+    return op.dialect_name() not in ("builtin", "func", "elem", "graph", "loop", "kernel", "host")
+
+
 def _belongs(op: Operation, level: str) -> bool:
     if isinstance(op, elem.ConstantOp | elem.ApplyOp | elem.AsmOp):
         return all(_level_holds(level, result_type) for result_type in op.result_types)
-    if isinstance(op, loop.NestOp | kernel.CallOp | ReturnOp):
+    if isinstance(op, loop.NestOp | kernel.CallOp | kernel.ForeignOp | ReturnOp) or is_users(op):
         return level == "main" and (not isinstance(op, ReturnOp) or op.next_op is None)
     home = {"graph": "main", "host": "main", "loop": "nest", "kernel": "kernel"}.get(op.dialect_name())
     return home == level and not isinstance(op, kernel.FuncOp)

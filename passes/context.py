@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import FileLineColLoc
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
+from xdsl.ir import Dialect, Operation
+from xdsl.passes import ModulePass
 
 from toroid.dialects.errors import describe, position_of
 from toroid.dialects.text import load_dialects
 from toroid.passes.choices import Choices
+
+if TYPE_CHECKING:
+    from toroid.passes.kernel.template import Template
+
+FEATURES = frozenset({"scan", "sort", "bucketize", "tuple-reductions", "in-place", "foreach", "templates"})
+"""What a backend may lack. Passes route around each."""
+
+Rewrite = Callable[[ModuleOp], object]
 
 
 @dataclass(frozen=True)
@@ -25,21 +35,53 @@ class Remark:
         return f"{'toroid' if self.position is None else describe(self.position)}: remark: {self.message}"
 
 
+class Tuner(Protocol):
+    def fastest(self, asker: ModulePass, subject: str, piece: ModuleOp, candidates: Mapping[str, Rewrite]) -> str:
+        """The label of the rewrite after which the rest of the pipeline makes the piece run fastest."""
+
+
 class PassContext(Context):
     """An xDSL context that knows Toroid's dialects and carries the heuristics of one compilation."""
 
-    def __init__(self, choices: Choices | None = None, listener: Callable[[Remark], None] | None = None) -> None:
+    def __init__(
+        self,
+        choices: Choices | None = None,
+        listener: Callable[[Remark], None] | None = None,
+        *,
+        dialects: Iterable[Dialect] = (),
+        templates: Sequence[Template[Any]] = (),
+        features: Set[str] = FEATURES,
+        may_call_libraries: bool = True,
+        tuner: Tuner | None = None,
+    ) -> None:
         super().__init__()
         self.choices = choices or Choices()
-        self.listener = listener
-        load_dialects(self)
+        self.listener, self.templates, self.features, self.tuner = listener, templates, features, tuner
+        self.may_call_libraries, self._dialects = may_call_libraries, tuple(dialects)
+        load_dialects(self, self._dialects)
 
     def clone(self) -> PassContext:
-        return PassContext(self.choices, self.listener)
+        """For trial runs of passes: it has no listener, and no tuner."""
+        return PassContext(
+            self.choices,
+            dialects=self._dialects,
+            templates=self.templates,
+            features=self.features,
+            may_call_libraries=self.may_call_libraries,
+        )
+
+
+def settings_of(context: Context) -> PassContext:
+    """The defaults, where a pass is run with a plain xDSL context."""
+    return context if isinstance(context, PassContext) else PassContext()
 
 
 def choices_of(context: Context) -> Choices:
-    return context.choices if isinstance(context, PassContext) else Choices()
+    return settings_of(context).choices
+
+
+def supports(context: Context, feature: str) -> bool:
+    return feature in settings_of(context).features
 
 
 def remark(context: Context, at: Operation, message: str, other: Operation | None = None) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -21,14 +22,20 @@ from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
 from toroid.passes.gpu.narrow import NarrowIndices
 from toroid.passes.gpu.tile import TileForGpu
 from toroid.passes.graph.fold import Fold
+from toroid.passes.graph.libraries import CallLibraries
+from toroid.passes.graph.merge_products import MergeProducts
 from toroid.passes.graph.one_pass import OnePassReductions
+from toroid.passes.graph.route_around import RouteAround
 from toroid.passes.graph.to_loop import GraphToLoop
 from toroid.passes.host.bufferize import Bufferize
+from toroid.passes.host.inspect import InspectKernels
 from toroid.passes.host.order import OrderKernels
+from toroid.passes.host.overlap import OverlapCollectives
 from toroid.passes.host.reuse_buffers import ReuseBuffers
 from toroid.passes.kernel.combine import CombineLaunches
 from toroid.passes.kernel.prefetch import Prefetch
 from toroid.passes.kernel.tile_cpu import TileForCpu
+from toroid.passes.loop.bounds import CheckBounds
 from toroid.passes.loop.concat_in_place import ConcatInPlace
 from toroid.passes.loop.frozen import HoistFrozen
 from toroid.passes.loop.fuse import Fuse
@@ -50,6 +57,9 @@ CPU: tuple[ModulePass, ...] = (
     Fold(),
     CommonSubexpressions(),
     DeadCode(),
+    MergeProducts(),
+    CallLibraries(),
+    RouteAround(),
     GraphToLoop(),
     PropagateIndices(),
     InlineProducers(),
@@ -69,6 +79,7 @@ CPU: tuple[ModulePass, ...] = (
     TileForCpu(),
     Prefetch(),
     OrderKernels(),
+    OverlapCollectives(),
     Bufferize(),
     ReuseBuffers(),
 )
@@ -77,7 +88,10 @@ TRITON: tuple[ModulePass, ...] = (
     Fold(),
     CommonSubexpressions(),
     DeadCode(),
+    MergeProducts(gpu=True),
+    CallLibraries(),
     OnePassReductions(),
+    RouteAround(),
     GraphToLoop(),
     PropagateIndices(),
     InlineProducers(gpu=True),
@@ -86,11 +100,13 @@ TRITON: tuple[ModulePass, ...] = (
     SplitReductions(gpu=True),
     ReorderLoops(),
     Fuse(gpu=True),
+    FuseProducts(gpu=True),
     ConcatInPlace(),
     MergeLoops(),
     HoistInvariants(),
     TileForGpu(),
     OrderKernels(),
+    OverlapCollectives(),
     CombineLaunches(),
     Bufferize(),
     LaunchCopies(),
@@ -103,33 +119,71 @@ TRITON: tuple[ModulePass, ...] = (
 
 PIPELINES: Mapping[str, tuple[ModulePass, ...]] = {"cpu": CPU, "triton": TRITON}
 PASSES: Mapping[str, type[ModulePass]] = {
-    each.name: type(each) for each in (*CPU, *TRITON, Synchronize(), CaptureGraphs())
+    each.name: type(each) for each in (*CPU, *TRITON, Synchronize(), CaptureGraphs(), InspectKernels(), CheckBounds())
 }
 
 PipelineSpec = str | ModulePass | Iterable[str | ModulePass]
 
 
-def resolve(spec: PipelineSpec, known: Mapping[str, type[ModulePass]] = PASSES) -> list[ModulePass]:
-    """The passes that `toroid-opt -p` text, pass objects, or a list of both stand for."""
-    if isinstance(spec, ModulePass):
-        return [spec]
-    if not isinstance(spec, str):
-        if not isinstance(spec, Iterable):
-            raise TypeError(f"a pipeline is text, a pass object or a list of those, not {spec!r}")
-        return [each for part in spec for each in resolve(part, known)]
-    try:
-        items = list(parse_pipeline(spec))
-    except ArgSpecParseError as error:
-        raise ValueError(f"can't read the pipeline {spec!r}: {str(error).strip().splitlines()[-1].strip()}") from None
+_ITEM = re.compile(r"""(?:[^,{"]|"(?:\\.|[^"\\])*"|\{(?:[^}"]|"(?:\\.|[^"\\])*")*\}|[{"])+""")
+_PLACE = re.compile(r"(?:^|\s)(before|after|instead of|without)\s+([\w-]+)$")
+
+
+def resolve(
+    spec: PipelineSpec,
+    known: Mapping[str, type[ModulePass]] = PASSES,
+    pipelines: Mapping[str, PipelineSpec] = PIPELINES,
+) -> list[ModulePass]:
+    """The passes that `toroid-opt -p` text, pass objects, or a list of both stand for.
+
+    `before fuse`, `after fuse` and `instead of fuse` move the item that they follow to that place among the earlier
+    ones, and `without fuse` drops a pass.
+    """
     passes: list[ModulePass] = []
-    for item in items:
-        if item.name in known:
-            passes.append(known[item.name].from_spec(item))
-        elif item.name in PIPELINES and not item.parameters:
-            passes += PIPELINES[item.name]
-        else:
-            raise ValueError(f"unknown pass '{item}'; choose from {', '.join([*PIPELINES, *known])}")
-    return passes
+    latest: list[ModulePass] = []
+    for item in _items(spec):
+        place = _PLACE.search(item) if isinstance(item, str) else None
+        if named := item[: place.start()].strip() if place and isinstance(item, str) else item:
+            passes, latest = passes + latest, _named(named, known, pipelines)
+        if place:
+            passes, latest = _placed(passes, latest, place[1], place[2]), []
+    return passes + latest
+
+
+def _items(spec: PipelineSpec) -> Iterator[str | ModulePass]:
+    if isinstance(spec, ModulePass):
+        yield spec
+    elif isinstance(spec, str):
+        yield from (item.strip() for item in _ITEM.findall(spec))
+    elif isinstance(spec, Iterable):
+        yield from (item for part in spec for item in _items(part))
+    else:
+        raise TypeError(f"a pipeline is text, a pass object or a list of those, not {spec!r}")
+
+
+def _named(
+    item: str | ModulePass, known: Mapping[str, type[ModulePass]], pipelines: Mapping[str, PipelineSpec]
+) -> list[ModulePass]:
+    if isinstance(item, ModulePass):
+        return [item]
+    try:
+        (parsed,) = parse_pipeline(item)
+    except ArgSpecParseError as error:
+        raise ValueError(f"can't read the pipeline {item!r}: {str(error).strip().splitlines()[-1].strip()}") from None
+    if parsed.name in known:
+        return [known[parsed.name].from_spec(parsed)]
+    if parsed.name not in pipelines or parsed.parameters:
+        raise ValueError(f"unknown pass '{parsed}'; choose from {', '.join([*pipelines, *known])}")
+    others = {name: spec for name, spec in pipelines.items() if name != parsed.name}
+    return resolve(pipelines[parsed.name], known, others)
+
+
+def _placed(passes: list[ModulePass], moved: list[ModulePass], how: str, name: str) -> list[ModulePass]:
+    if how == "without":
+        passes, moved = passes + moved, []
+    if (at := next((at for at, each in enumerate(passes) if each.name == name), None)) is None:
+        raise ValueError(f"'{how} {name}': there is no such pass earlier in the pipeline; write cpu,PASS {how} {name}")
+    return [*passes[: at + (how == "after")], *moved, *passes[at + (how != "before") :]]
 
 
 def run(

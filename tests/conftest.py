@@ -1,4 +1,6 @@
 import contextlib
+import gc
+import logging
 import os
 import zlib
 
@@ -17,6 +19,23 @@ def pytest_collection_modifyitems(items):
         chosen = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if {"triton", "options"} & {*item.fixturenames} or any(isinstance(x, str) and x == "triton" for x in chosen):
             item.add_marker(pytest.mark.triton)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(monkeypatch, tmp_path):
+    """So that every test compiles what it runs."""
+    monkeypatch.setenv("TOROID_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick_collections():
+    """What has been imported lives for ever, and need not be walked by each collection."""
+    import torch._dynamo  # noqa: F401
+
+    # pytest gives a handler to each logger that does not propagate, and this one then records every graph, slowly.
+    (trace := logging.getLogger("torch.__trace")).propagate = True
+    trace.handlers.clear()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

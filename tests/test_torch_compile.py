@@ -272,7 +272,7 @@ def test_choices_can_be_overridden():
     class Counting(toroid.Choices):
         asked = 0
 
-        def should_fuse(self, candidate):
+        def can_fuse(self, candidate):
             self.asked += 1
             return False
 

@@ -2,30 +2,122 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from toroid.dialects.errors import BoundsError, CompileError, DivisionError
-from toroid.dialects.text import decode
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from toroid.dialects import text
+from toroid.dialects.errors import BoundsError, CompileError, DivisionError, SizeError
+from toroid.dialects.target import GPUS, MACHINES, Gpu, Target
+from toroid.extensions import Extensions
+from toroid.passes.context import FEATURES, PassContext, Remark
 
 
 class UsageError(Exception):
     """The command was given something that it can't work with."""
 
 
-def refuse(message: str) -> NoReturn:
-    """In place of argparse's own error, which exits with status 2."""
-    raise UsageError(f"{message} (see --help)")
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """In place of argparse's own, which exits with status 2."""
+        raise UsageError(f"{message} (see --help)")
+
+    def add_pipeline(self, default: str) -> None:
+        add = self.add_argument
+        add("-p", "--passes", default=default, metavar="PASS,PASS", help=f"passes and pipelines (default: {default!r})")
+        add("--load", action="append", default=[], metavar="FILE.py", help="use the passes and all else in a file")
+        add("--choices", metavar="NAME", help="a subclass of Choices, from a loaded file or an installed package")
+
+    def add_machines(self) -> None:
+        self.add_argument("--machine", default="host", choices=["host", *MACHINES], help="the CPU to compile for")
+        self.add_argument("--gpu", default="sm_90", choices=list(GPUS), help="the GPU to tile for (default: sm_90)")
+
+    def add_inputs(self) -> None:
+        self.add_argument("--seed", type=_natural, default=0, help="for random inputs (default: 0)")
+        self.add_argument("--size", type=_size, action="append", default=[], metavar="NAME=N", help="for random inputs")
+
+
+def _natural(word: str) -> int:
+    if not word.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, got {word!r}")
+    return int(word)
+
+
+def _size(word: str) -> tuple[str, int]:
+    name, _, value = word.partition("=")
+    if not value.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, got {word!r}")
+    return name, int(value)
+
+
+def usable(action: Callable[..., Any], *args: Any) -> Any:
+    """The outcome of a call whose `ValueError` would be the user's to mend."""
+    try:
+        return action(*args)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+class Setup:
+    """What the flags of `Parser.add_pipeline` and `add_machines` come to."""
+
+    def __init__(self, args: argparse.Namespace, listener: Callable[[Remark], None] | None = None) -> None:
+        self.extensions: Extensions = usable(Extensions.found, args.load)
+        self.passes: list[ModulePass] = usable(self.extensions.resolve, args.passes)
+        self.machine = Target.named(args.machine)
+        named = {getattr(args, "target", None), *args.passes.replace(",", " ").split()}
+        self.context = PassContext(
+            usable(self.extensions.choices, args.choices)(self.machine, Gpu.named(args.gpu)),
+            listener,
+            dialects=self.extensions.dialects,
+            templates=self.extensions.templates,
+            features=FEATURES.intersection(
+                *(b.features for name, b in self.extensions.backends.items() if name in named)
+            ),
+        )
+        settings = {
+            "--choices": (args.choices, None),
+            "--machine": (args.machine, "host"),
+            "--gpu": (args.gpu, "sm_90"),
+        }
+        self.flags = [word for path in self.extensions.paths for word in ("--load", path)]
+        self.flags += (word for flag, (given, usual) in settings.items() if given != usual for word in (flag, given))
+
+    def parse(self, source: str, name: str, first_line: int = 1) -> ModuleOp:
+        return text.parse(source, name, first_line=first_line, context=self.context)
+
+
+def example_arguments(module: ModuleOp, args: argparse.Namespace) -> list[Any]:
+    from toroid.backends.runtime.examples import random_arguments
+    from toroid.dialects.entry import Entry
+
+    return list(usable(random_arguments, Entry(module), dict(args.size), args.seed))
 
 
 def read_source(path: str | None) -> tuple[str, str]:
     """The name and the text of a file, or of standard input."""
     if path is None or path == "-":
-        return "<stdin>", decode(sys.stdin.buffer.read(), "<stdin>")
-    return path, decode(Path(path).read_bytes(), path)
+        return "<stdin>", text.decode(sys.stdin.buffer.read(text.MAX_TEXT + 1), "<stdin>")
+    return path, text.read(Path(path))
+
+
+def write_output(path: str | None, content: str) -> None:
+    if path is None or path == "-":
+        sys.stdout.write(content)
+    else:
+        Path(path).write_text(content, encoding="utf-8")
+
+
+def refuse_to_overwrite(output: str | None, inputs: Sequence[str]) -> None:
+    for each in inputs if output and os.path.exists(output) else ():
+        if os.path.exists(each) and os.path.samefile(str(output), each):
+            raise UsageError(f"{output} is an input too; write to another file")
 
 
 def exit_status(program: str, action: Callable[[], int]) -> int:
@@ -40,7 +132,7 @@ def exit_status(program: str, action: Callable[[], int]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or flushing at exit fails again
     except OSError as error:
         print(f"{program}: error: {error.filename or 'output'}: {error.strerror}", file=sys.stderr)
-    except (UsageError, BoundsError, DivisionError, MemoryError) as error:
+    except (UsageError, BoundsError, DivisionError, SizeError, FloatingPointError, MemoryError) as error:
         print(f"{program}: error: {str(error) or 'out of memory'}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130

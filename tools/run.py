@@ -3,56 +3,60 @@
 from __future__ import annotations
 
 import argparse
-import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from toroid import driver
+from toroid.autotune import turn
 from toroid.backends.runtime.arrays import NUMPY
-from toroid.dialects.dtypes import DType
+from toroid.compare import difference
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.syntax import joined
 from toroid.dialects.text import parse
-from toroid.passes.pipeline import resolve
-from toroid.tools.common import UsageError, exit_status, read_source, refuse
-from toroid.tools.inputs import load_arguments, random_arguments
+from toroid.options import Options
+from toroid.program import Program
+from toroid.tools.common import Parser, UsageError, example_arguments, exit_status, read_source, usable
+from toroid.tools.inputs import load_arguments
+from toroid.tools.profile import profile, race
 
-_TOLERANCE = {DType.F16: 4e-3, DType.BF16: 3e-2, DType.F32: 1e-4, DType.F64: 1e-9}
 _TIMING_SECONDS = 0.3
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
-    if not value.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, got {text!r}")
-    return name, int(value)
-
-
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="toroid-run", description="Compile Toroid IR, run it, check it against the interpreter and time it."
+    parser = Parser(
+        "toroid-run", description="Compile Toroid IR, run it, check it against the interpreter and time it."
     )
-    parser.error = refuse  # type: ignore[method-assign]
     add = parser.add_argument
     add("file", metavar="FILE", help="IR text from any point of the pipeline, or - for standard input")
     add("inputs", nargs="*", metavar="INPUT.npy", help="one for each argument; random inputs by default")
-    add("-p", "--passes", default="cpu", metavar="PASS,PASS", help="the pipeline (default: cpu)")
-    add("--seed", type=int, default=0, help="for random inputs (default: 0)")
-    add("--size", type=_size, action="append", default=[], metavar="NAME=N", help="a size for random inputs")
+    parser.add_pipeline("")
+    add("-t", "--target", default="cpu", help="the backend, whose pipeline is the default (default: cpu)")
+    parser.add_inputs()
+    add("--freeze", action="store_true", help="compute once what depends only on literals and frozen arguments")
+    add("--autotune", action="store_true", help="race the candidates for each kernel")
     add("--save", type=Path, metavar="FOLDER", help="write each result there, as result0.npy and so on")
     add("--no-check", action="store_true", help="don't run the interpreter")
+    add("--check-each", action="store_true", help="run the IR after each pass, and name the first to change a result")
+    add("--profile", action="store_true", help="time each kernel, against this machine's limits")
+    add("--against", metavar="PASS,PASS", help="race another pipeline, with the default Choices")
+    add("--check-nan", action="store_true", help="stop at the first kernel that gives a NaN")
+    add("--print-intermediates", action="store_true", help="print what each kernel gives")
+    add("--save-intermediates", default="", metavar="FOLDER", help="write what each kernel gives there")
     return parser.parse_intermixed_args(argv)
 
 
-def _observe(program: driver.Program, arguments: Sequence[Any], written: Sequence[int]) -> dict[str, Any]:
+def _observe(program: Program, arguments: Sequence[Any], entry: Entry) -> dict[str, Any]:
     """The results, and the arguments that the program writes to. The caller's arguments stay as they are."""
-    given = [x.copy(order="K") if at in written and isinstance(x, np.ndarray) else x for at, x in enumerate(arguments)]
+    written = sorted(entry.overwrites.values())
+    spoilt = {*written, *(x.index for x in entry.block.args if x in entry.donated)}
+    given = [x.copy(order="K") if at in spoilt and isinstance(x, np.ndarray) else x for at, x in enumerate(arguments)]
     try:
         results = program(*given)
     except (TypeError, ValueError, RuntimeError, IndexError, OverflowError) as error:
@@ -61,61 +65,54 @@ def _observe(program: driver.Program, arguments: Sequence[Any], written: Sequenc
     return {name: np.asarray(x) for name, x in (named | {f"argument{at}": given[at] for at in written}).items()}
 
 
-def _disagreement(found: Any, expected: Any) -> tuple[int, float]:
-    """How many elements differ by more than rounding explains, and the largest difference."""
-    dtype = NUMPY.describe(expected).dtype
-    if dtype not in _TOLERANCE:
-        return int((found != expected).sum()), float(np.abs(found * 1.0 - expected * 1.0).max(initial=0))
-    found, expected, tolerance = (found.astype(np.float64), expected.astype(np.float64), _TOLERANCE[DType(dtype)])
-    finite = np.isfinite(expected) & np.isfinite(found)
-    typical = np.abs(expected[finite]).mean() if finite.any() else 0
-    close = np.isclose(found, expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
-    return int((~close).sum()), float(np.abs(found[finite] - expected[finite]).max(initial=0))
-
-
-def _time(program: driver.Program, arguments: Sequence[Any]) -> list[float]:
-    samples: list[float] = []
-    deadline = time.perf_counter() + _TIMING_SECONDS
-    while len(samples) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        program(*arguments)
-        samples.append(time.perf_counter() - start)
-    return samples
+def _report(results: Mapping[str, Any], expected: Mapping[str, Any], folder: Path | None) -> bool:
+    """Returns whether they agree."""
+    differences = {label: difference(results[label], each) for label, each in expected.items()}
+    for label, result in results.items():
+        verdict = ""
+        if (found := differences.get(label)) is not None:
+            agreement = (
+                f"DIFFERS from the interpreter in {found.wrong} elements" if found.wrong else "matches the interpreter"
+            )
+            verdict = f", {agreement} (largest difference {found.largest:.2g})"
+        print(f"{label}: {NUMPY.describe(result).dtype}[{joined(result.shape)}]{verdict}")
+        if folder is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+            np.save(folder / f"{label}.npy", result)
+    return not any(each.wrong for each in differences.values())
 
 
 def _run(args: argparse.Namespace, name: str, text: str) -> int:
-    module = parse(text, name)
-    entry = Entry(module)
-    written = sorted(entry.overwrites.values())
-    try:
-        passes = resolve(args.passes)
-        arguments = (
-            load_arguments(entry, args.inputs) if args.inputs else random_arguments(entry, dict(args.size), args.seed)
-        )
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    given = {key: getattr(args, key) for key in ("target", "load", "choices", "freeze", "autotune")}
+    given["pipeline"] = args.passes or None
+    watching = {
+        key: getattr(args, key) for key in ("check_each", "check_nan", "print_intermediates", "save_intermediates")
+    }
+    options, rival = usable(Options.of, given), {**given, "pipeline": args.against, "choices": "Choices"}
+    usable(Options.of, rival)
+    if args.profile and args.target != "cpu":
+        raise UsageError("--profile needs the cpu target; elsewhere, use torch.profiler")
+    entry = Entry(module := parse(text, name, context=options.context()))
+    arguments = load_arguments(entry, args.inputs) if args.inputs else example_arguments(module, args)
     start = time.perf_counter()
-    program = driver.compile(module, pipeline=passes)
+    program = driver.compile(module, **given, **watching)
     print(f"compiled in {time.perf_counter() - start:.2f} s")
     # The interpreter goes first: it catches a bad address, where native code would crash.
-    expected = {} if args.no_check else _observe(driver.compile(module, target="interp"), arguments, written)
-    results, failed = _observe(program, arguments, written), False
-    for label, result in results.items():
-        verdict = ""
-        if label in expected:
-            wrong, largest = _disagreement(result, expected[label])
-            failed |= wrong > 0
-            agreement = f"DIFFERS from the interpreter in {wrong} elements" if wrong else "matches the interpreter"
-            verdict = f", {agreement} (largest difference {largest:.2g})"
-        print(f"{label}: {NUMPY.describe(result).dtype}[{joined(result.shape)}]{verdict}")
-        if args.save is not None:
-            args.save.mkdir(parents=True, exist_ok=True)
-            np.save(args.save / f"{label}.npy", result)
-    if failed:
-        print("toroid-run: error: the compiled program and the interpreter disagree", file=sys.stderr)
-        return 1
-    samples = _time(program, arguments)
-    print(f"time: {1e3 * statistics.median(samples):.4f} ms (median of {len(samples)} calls)")
+    expected = (
+        {} if args.no_check else _observe(driver.compile(module, target="interp", load=args.load), arguments, entry)
+    )
+    if not _report(results := _observe(program, arguments, entry), expected, args.save):
+        raise UsageError("the compiled program and the interpreter disagree; --check-each names the pass")
+    program = driver.compile(module, **given) if any(watching.values()) else program
+    print(f"time: {1e3 * turn(partial(program, *arguments), _TIMING_SECONDS):.4f} ms (the median call)")
+    if args.profile:
+        print(profile(module, options, arguments))
+    if args.against is not None:
+        other = driver.compile(module, **rival)
+        pairs = zip(*(_observe(each, arguments, entry).values() for each in (other, program)), strict=True)
+        if results and any(difference(*pair).wrong for pair in pairs):
+            print(f"toroid-run: warning: the results of {args.against} differ", file=sys.stderr)
+        print(race(partial(program, *arguments), partial(other, *arguments), args.against))
     return 0
 
 

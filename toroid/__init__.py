@@ -9,21 +9,22 @@ if TYPE_CHECKING:
     from toroid.backends.llvm.arena import release_memory
     from toroid.dialects.errors import CompileError
     from toroid.dialects.target import Gpu, Target
-    from toroid.driver import Program, compile
-    from toroid.frontends.pytorch.trace import from_torch
+    from toroid.driver import compile, from_torch, load
     from toroid.passes.choices import Choices
+    from toroid.program import Program
 
-__all__ = ["Choices", "CompileError", "Gpu", "Program", "Target", "compile", "from_torch", "release_memory"]
+__all__ = ["Choices", "CompileError", "Gpu", "Program", "Target", "compile", "from_torch", "load", "release_memory"]
 
 # Imported on first use, so that nobody waits for PyTorch or LLVM who does not need them.
 _HOMES = {
     "Choices": "passes.choices",
     "CompileError": "dialects.errors",
     "Gpu": "dialects.target",
-    "Program": "driver",
+    "Program": "program",
     "Target": "dialects.target",
     "compile": "driver",
-    "from_torch": "frontends.pytorch.trace",
+    "from_torch": "driver",
+    "load": "driver",
     "release_memory": "backends.llvm.arena",
 }
 

@@ -5,28 +5,32 @@ from __future__ import annotations
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache as memoised
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
-from toroid.backends.interpreter.executable import Interpreter
-from toroid.backends.llvm.executable import NativeExecutable
-from toroid.backends.runtime.arrays import Arrays, arrays_for
-from toroid.backends.runtime.signature import Executable, Signature
-from toroid.backends.triton.executable import TritonExecutable, require_triton
-from toroid.dialects import text
-from toroid.dialects.boundary import ExternBase
+from toroid import cache
+from toroid.archive import read_archive
+from toroid.autotune import Autotuner
+from toroid.backends.triton.executable import require_triton
+from toroid.checking import Checker
+from toroid.dialects import graph, host, loop, text
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError, describe, position_of
 from toroid.dialects.subprograms import all_programs
-from toroid.dialects.target import Target
 from toroid.dialects.verify import verify
-from toroid.options import Options
+from toroid.options import Options, is_deterministic
 from toroid.passes import pipeline
-from toroid.passes.context import PassContext
+from toroid.passes.loop.bounds import CheckBounds
+from toroid.program import Program
+from toroid.progress import Progress
+from toroid.running import rare_collections, run_passes, write_module
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -34,41 +38,16 @@ if TYPE_CHECKING:
 remarks = logging.getLogger("toroid")
 
 
-class Program:
-    """A compiled module. Call it with NumPy arrays or torch tensors, and get the same kind back."""
+def from_torch(function: Callable[..., Any], args: Sequence[Any], *, load: Sequence[str] = ()) -> ModuleOp:
+    """The graph-dialect module that computes `function(*args)`, for tensors of these sizes and strides.
 
-    def __init__(self, module: ModuleOp, executable: Executable) -> None:
-        self.module = module
-        """The IR after the last pass."""
-        self._executable = executable
-        on_triton = isinstance(executable, TritonExecutable)
-        self._signature = Signature(Entry(module), ("cuda", "cpu") if on_triton else ("cpu",))
-        self._for_gpu: Callable[[], Program] | None = None
-        """Gives the same program for CUDA tensors, if the target was left to follow the device."""
+    The tensors among `args`, in order, are the arguments of `main`. Everything else is fixed as it is now:
+    numbers, and the tensors that the function closes over, such as a module's parameters.
+    """
+    from toroid.frontends.pytorch.trace import trace
 
-    @property
-    def source(self) -> str | None:
-        """On the triton target, the Python module that runs."""
-        return self._executable.printed.source if isinstance(self._executable, TritonExecutable) else None
-
-    def __call__(self, *arguments: Any) -> Any:
-        if self._for_gpu is not None and any(getattr(argument, "is_cuda", False) for argument in arguments):
-            return self._for_gpu()(*arguments)
-        results = self._run(arrays_for(arguments), arguments)
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _run(self, arrays: Arrays, arguments: Sequence[Any]) -> list[Any]:
-        conformed, sizes = self._signature.bind(arrays, arguments)
-        results = self._executable.run(arrays, conformed, sizes)
-        for at in self._signature.overwritten:
-            if conformed[at] is not arguments[at]:
-                arrays.copy(conformed[at], arguments[at])
-            arrays.note_write(arguments[at])
-        return results
-
-    def _run_unchecked(self, arrays: Arrays, arguments: Sequence[Any]) -> list[Any]:
-        """For a caller whose own guards have checked the arguments."""
-        return self._executable.run(arrays, arguments, self._signature.measure(arguments))
+    with rare_collections():
+        return trace(function, args, Options.of({"load": load}).policy())
 
 
 def compile(source: ModuleOp | str | os.PathLike[str] | ExportedProgram, /, **options: Any) -> Program:
@@ -77,76 +56,135 @@ def compile(source: ModuleOp | str | os.PathLike[str] | ExportedProgram, /, **op
     A module is left as it is. The options are the fields of `toroid.options.Options`.
     """
     chosen = Options.of(options)
-    if isinstance(source, ModuleOp):
-        verify(source)
-        module = source.clone()
-    elif isinstance(source, str):
-        module = text.parse(source)
-    elif isinstance(source, os.PathLike) and Path(source).suffix != ".pt2":
-        module = text.parse_file(Path(source))
-    elif isinstance(source, os.PathLike) or type(source).__name__ == "ExportedProgram":
-        from toroid.frontends.pytorch.exported import from_exported, load_exported
-
-        module = from_exported(load_exported(Path(source)) if isinstance(source, os.PathLike) else source)
-    else:
-        raise TypeError(f"expected a module, IR text or a path, got {type(source).__name__}")
-    if chosen.target is not None or chosen.pipeline is not None or Entry(module).device is not None:
-        return build(module, chosen)
-    program = build(module.clone(), chosen)
-    program._for_gpu = cache(lambda: build(module.clone(), chosen.on("cuda")))
+    with rare_collections():
+        module = _module_of(source, chosen)
+        if any(isinstance(op, loop.NestOp) for each in all_programs(module) for op in Entry(each).block.ops):
+            pipeline.run([CheckBounds()], chosen.context(), module)
+        program = build(module, chosen)
+    if chosen.target is None and chosen.pipeline is None and Entry(module).device is None:
+        program._for_gpu = memoised(lambda: build(module, chosen.on("cuda")))
     return program
 
 
-def build(module: ModuleOp, options: Options) -> Program:
-    """Compile a verified module, in place."""
+def load(path: str | os.PathLike[str], /, **options: Any) -> Program:
+    """A program that `Program.save` wrote. Its kernels are trusted code, so the file must be trusted too."""
+    target, ir, constants = read_archive(Path(path))
+    chosen = Options.of({"target": target, "pipeline": (), **options})
+    with rare_collections():
+        return build(text.parse(ir, os.fspath(path), context=chosen.context(), constants=constants), chosen)
+
+
+def _module_of(source: object, options: Options) -> ModuleOp:
+    if isinstance(source, ModuleOp):
+        verify(source)
+        return source.clone()
+    if isinstance(source, str):
+        return text.parse(source, context=options.context())
+    if isinstance(source, os.PathLike) and Path(source).suffix != ".pt2":
+        return text.parse_file(Path(source), options.context())
+    if not isinstance(source, os.PathLike) and type(source).__name__ != "ExportedProgram":
+        raise TypeError(f"expected a module, IR text or a path, got {type(source).__name__}")
+    from toroid.frontends.pytorch.exported import from_exported, load_exported
+
+    exported: Any = load_exported(Path(source)) if isinstance(source, os.PathLike) else source
+    return from_exported(exported, options.policy())
+
+
+def build(
+    module: ModuleOp, options: Options, key: str | None = None, notes: Mapping[str, Any] | None = None
+) -> Program:
+    """Compile a verified module. A caller that has already looked in the cache gives its key, and notes to keep."""
     options = options.on(Entry(module).device)
     if options.target == "triton":
         require_triton()
-    _report_externs(module, options)
     if options.freeze:
         Entry(module).freeze()
-    listener = partial(remarks.warning, "%s") if options.remarks else None
-    context, dump = PassContext(options.choices, listener), _dumper(module)
-    dump("input")
-    pipeline.run(options.passes(), context, module, lambda each: dump(each.name))
-    verify(module)
-    if options.target == "triton":
-        program = Program(module, TritonExecutable(module))
-        dump("triton", program.source)
-        return program
-    # Choices for another machine only shape the tiles: the code must run on this one.
-    executable = Interpreter(module) if options.target == "interp" else NativeExecutable(module, Target.named("host"))
-    return Program(module, executable)
+    if key is None and cache.is_allowed(options):
+        key = cache.key_for(cache.module_digest(module), options)
+        if (found := cache.fetch(key)) is not None:
+            return revived(found, options, partial(_finished, module, options, Progress()))
+    fallbacks = _report_externs(module, options)
+    with Progress() as progress:
+        finished = _finished(module, options, progress)
+        progress.show("generating code")
+        code = options.backend.generate(finished)
+        program = Program(options.backend, finished, code or (), None)
+    if key is not None and code is not None:
+        cache.keep(key, cache.Compiled(finished, code, {**(notes or {}), "fallbacks": fallbacks}))
+    if options.check_each:
+        program._before_first_call = partial(_check_each, module, options)
+    return program
 
 
-def fall_back(what: str, at: Any, options: Options) -> None:
+def revived(found: cache.Compiled, options: Options, finished: Callable[[], ModuleOp] | None) -> Program:
+    for message in found.notes["fallbacks"]:
+        remarks.warning("%s", message)
+    return Program(options.backend, found.module, found.code, finished)
+
+
+def _finished(module: ModuleOp, options: Options, progress: Progress) -> ModuleOp:
+    passes, dump = options.passes(), _Dump()
+    tunes = options.autotune and options.target == "cpu" and not is_deterministic()
+    tuner = Autotuner(passes, options.context(), progress) if tunes else None
+    context = options.context(partial(remarks.warning, "%s") if options.remarks else None, tuner)
+    upcoming = (f"pass {at} of {len(passes)}, {each.name}" for at, each in enumerate(passes[1:], 2))
+
+    def after_each(done: ModulePass, current: ModuleOp) -> None:
+        dump.module(done.name, current)
+        progress.show(next(upcoming, "verifying"))
+
+    dump.module("input", module)
+    finished = run_passes(passes, context, module, after_each, verified=options.check_each, flags=_flags(options))
+    verify(finished)
+    if dump.folder is not None and options.target == "triton":
+        dump.path("triton", ".py").write_text(options.backend.text(finished, context.choices.target), encoding="utf-8")
+    return finished
+
+
+def _check_each(module: ModuleOp, options: Options, arguments: Sequence[Any]) -> None:
+    quiet = replace(options, check_nan=False, print_intermediates=False, save_intermediates="")
+    with rare_collections():
+        checker = Checker(named := module.clone(), arguments)
+        run_passes(quiet.passes(), quiet.context(), named, checker, flags=_flags(options))
+
+
+def _flags(options: Options) -> list[str]:
+    return [word for path in options.extensions.paths for word in ("--load", path)]
+
+
+def fall_back(what: str, at: Any, options: Options) -> str:
     """Say that ATen will run something, or refuse."""
     if options.fallback == "error":
         raise CompileError(f'{what}, and fallback="error" forbids running it through ATen', at)
     position = position_of(at)
-    remarks.warning("%s: remark: %s; it runs through ATen", "toroid" if position is None else describe(position), what)
+    message = f"{'toroid' if position is None else describe(position)}: remark: {what}; it runs through ATen"
+    remarks.warning("%s", message)
+    return message
 
 
-def _report_externs(module: ModuleOp, options: Options) -> None:
-    externs = [op for each in all_programs(module) for op in Entry(each).block.ops if isinstance(op, ExternBase)]
-    seen = set()
-    for op in externs:
-        if (name := op.template.name) not in seen:
-            seen.add(name)
-            fall_back(f"Toroid does not compile {name}", op, options)
+def _report_externs(module: ModuleOp, options: Options) -> list[str]:
+    firsts: dict[str, graph.ExternOp | host.ExternOp] = {}
+    for op in (op for each in all_programs(module) for op in Entry(each).block.ops):
+        if isinstance(op, graph.ExternOp | host.ExternOp):
+            firsts.setdefault(op.template.name, op)
+    return [fall_back(f"Toroid does not compile {name}", op, options) for name, op in firsts.items()]
 
 
-def _dumper(module: ModuleOp) -> Callable[..., None]:
+class _Dump:
     """Saves each stage, if TOROID_DUMP_DIR is set."""
-    root = os.environ.get("TOROID_DUMP_DIR")
-    if not root:
-        return lambda *_: None
-    Path(root).mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=f"graph{len(os.listdir(root)):03}-", dir=root))
 
-    def dump(stage: str, python: str | None = None) -> None:
-        name = "".join(c if c.isalnum() else "-" for c in stage)
-        path = folder / f"{len(os.listdir(folder)):02}-{name}.{'py' if python else 'mlir'}"
-        path.write_text(python or text.to_text(module), encoding="utf-8")
+    def __init__(self) -> None:
+        self.folder: Path | None = None
+        if root := os.environ.get("TOROID_DUMP_DIR"):
+            Path(root).mkdir(parents=True, exist_ok=True)
+            self.folder = Path(tempfile.mkdtemp(prefix=f"graph{len(os.listdir(root)):03}-", dir=root))
+        self._count = 0
 
-    return dump
+    def path(self, stage: str, suffix: str) -> Path:
+        assert self.folder is not None
+        self._count += 1
+        return self.folder / f"{self._count - 1:02}-{''.join(c if c.isalnum() else '-' for c in stage)}{suffix}"
+
+    def module(self, stage: str, module: ModuleOp) -> None:
+        if self.folder is not None:
+            write_module(module, self.path(stage, ".mlir"), shared=True)

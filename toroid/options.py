@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 from xdsl.passes import ModulePass
 
+from toroid.backend import Destination
+from toroid.extensions import Extensions
+from toroid.frontends.pytorch.policy import Policy
 from toroid.passes.choices import Choices
+from toroid.passes.context import PassContext, Remark, Tuner
 from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
 from toroid.passes.gpu.tile import TileForGpu
-from toroid.passes.pipeline import PipelineSpec, resolve
+from toroid.passes.host.bufferize import Bufferize
+from toroid.passes.host.inspect import InspectKernels
+from toroid.passes.pipeline import PipelineSpec
 
-_ALLOWED = {"target": ("cpu", "triton", "interp"), "fallback": ("allow", "error")}
+
+def is_deterministic() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
 
 
 @dataclass(frozen=True)
@@ -24,42 +35,82 @@ class Options:
     target: str | None = None
     """By default it follows the device."""
     pipeline: PipelineSpec | None = None
-    choices: Choices | None = None
+    choices: Choices | str | None = None
+    load: Sequence[str | os.PathLike[str]] = ()
     fallback: str = "allow"
     freeze: bool = False
     autotune: bool = False
     cuda_graphs: bool = False
     synchronize: bool = False
     remarks: bool = False
+    check_each: bool = False
+    check_nan: bool = False
+    print_intermediates: bool = False
+    save_intermediates: str | os.PathLike[str] = ""
+    cache: bool = True
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:
         known = [field.name for field in fields(Options)]
-        for name, value in given.items():
-            if name not in known:
-                raise TypeError(f"unknown option {name!r}; the options are {', '.join(known)}")
-            if name in _ALLOWED and value is not None and value not in _ALLOWED[name]:
-                raise ValueError(f"{name} must be {' or '.join(map(repr, _ALLOWED[name]))}, not {value!r}")
-        if not isinstance(given.get("choices"), Choices | None):
-            raise TypeError(f"choices must be an instance of toroid.Choices, not {given['choices']!r}")
+        if unknown := [name for name in given if name not in known]:
+            raise TypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
         chosen = {name: value for name, value in given.items() if value is not None}
-        if "pipeline" in chosen:
-            chosen["pipeline"] = resolve(chosen["pipeline"])
-        return Options(**chosen)
+        if not isinstance(chosen.get("choices", ""), Choices | str):
+            raise TypeError(f"choices must be an instance of toroid.Choices, not {given['choices']!r}")
+        if not isinstance(chosen.get("save_intermediates", ""), str | os.PathLike):
+            raise TypeError(f"save_intermediates must be a folder, not {given['save_intermediates']!r}")
+        files = chosen.get("load", ())
+        options = Options(**{**chosen, "load": (files,) if isinstance(files, str | os.PathLike) else tuple(files)})
+        for name, allowed in (("target", options.extensions.backends), ("fallback", ("allow", "error"))):
+            if name in chosen and chosen[name] not in allowed:
+                raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {chosen[name]!r}")
+        pipeline = None if options.pipeline is None else options.extensions.resolve(options.pipeline)
+        return replace(options, pipeline=pipeline, choices=options.heuristics)
+
+    @cached_property
+    def extensions(self) -> Extensions:
+        return Extensions.found(self.load)
+
+    @property
+    def heuristics(self) -> Choices:
+        return self.choices if isinstance(self.choices, Choices) else self.extensions.choices(self.choices)()
+
+    @property
+    def backend(self) -> Destination:
+        return self.extensions.backends[self.target or "cpu"]
 
     def on(self, device: str | None) -> Options:
-        """With the target that suits a device, unless one was asked for."""
-        return replace(self, target=self.target or ("cpu" if device in (None, "cpu") else "triton"))
+        """With the latest backend that registers for a device, unless a target was asked for."""
+        kind = (device or "cpu").partition(":")[0]
+        suited = [name for name, each in self.extensions.backends.items() if kind in each.devices]
+        return self if self.target else replace(self, target=suited[-1] if suited else "triton")
+
+    def policy(self) -> Policy:
+        devices = {kind for each in self.extensions.backends.values() for kind in each.devices}
+        uses_cudnn = self.fallback == "allow" and self.heuristics.leaves_convolutions_to_library()
+        return Policy(self.extensions.lowerings, devices, uses_cudnn)
+
+    def context(self, listener: Callable[[Remark], None] | None = None, tuner: Tuner | None = None) -> PassContext:
+        return PassContext(
+            self.heuristics,
+            listener,
+            dialects=self.extensions.dialects,
+            templates=self.extensions.templates,
+            features=self.backend.features,
+            may_call_libraries=self.fallback == "allow",
+            tuner=tuner,
+        )
 
     def passes(self) -> list[ModulePass]:
-        passes = resolve(
-            ("" if self.target == "interp" else str(self.target)) if self.pipeline is None else self.pipeline
-        )
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.are_deterministic_algorithms_enabled():  # the winner of a race may vary too
+        passes = self.extensions.resolve(self.backend.name if self.pipeline is None else self.pipeline)
+        if is_deterministic():  # the winner of a race may vary too
             passes = [TileForGpu(deterministic=True) if isinstance(each, TileForGpu) else each for each in passes]
         elif self.autotune:
             passes = [replace(each, autotune=True) if isinstance(each, TileForGpu) else each for each in passes]
+        if self.check_nan or self.print_intermediates or self.save_intermediates:
+            at = next((at for at, each in enumerate(passes) if isinstance(each, Bufferize)), len(passes))
+            folder = os.fspath(self.save_intermediates)
+            passes.insert(at, InspectKernels(bool(self.check_nan), bool(self.print_intermediates), folder))
         if self.target == "triton":
             passes += [*[CaptureGraphs()] * bool(self.cuda_graphs), *[Synchronize()] * bool(self.synchronize)]
         return passes

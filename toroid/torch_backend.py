@@ -8,13 +8,17 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from toroid import cache
 from toroid.backends.runtime.arrays import torch_arrays
 from toroid.dialects.entry import Entry
 from toroid.dialects.verify import verify
-from toroid.driver import build, fall_back
+from toroid.driver import build, fall_back, revived
 from toroid.frontends.pytorch.aot import Boxed, Circumstances, compile_with_autograd
+from toroid.frontends.pytorch.fingerprint import graph_fingerprint
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
 from toroid.options import Options
+from toroid.program import Program
+from toroid.running import rare_collections
 
 _MODES: Mapping[str, Mapping[str, bool]] = {
     "default": {},
@@ -30,27 +34,43 @@ def backend(
     if mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
     chosen = Options.of({**_MODES[mode], **(options or {})})
-    return compile_with_autograd(module, example_inputs, partial(_compile_graph, chosen))
+    with rare_collections():
+        return compile_with_autograd(module, example_inputs, partial(_compile_graph, chosen))
 
 
 def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumstances) -> Boxed:
     try:
-        imported = import_graph(graph, may_guard=circumstances.may_guard, donated=circumstances.donated)
+        with rare_collections():
+            program, notes = _program(options, graph, circumstances)
     except UnsupportedGraph as error:
         fall_back(f"Toroid does not compile a graph with {error}", error.location, options)
         return lambda inputs: graph.forward(*inputs)
-    if options.freeze:
-        fixed = set(circumstances.parameters)
-        Entry(imported.module).freeze([at for at, (source, _) in enumerate(imported.inputs) if source in fixed])
-    verify(imported.module)
-    program, arrays = build(imported.module, options), torch_arrays()
-    run = program._run_unchecked if circumstances.guarded else program._run
-    sources, constants = imported.inputs, sorted(imported.constants.items())
+    arrays, sources, constants = torch_arrays(), notes["inputs"], notes["constants"]
+    trusted = circumstances.guarded and not options.check_each
+    run = program._unchecked(arrays) if trusted else partial(program._run, arrays)
 
     def call(inputs: list[Any]) -> list[Any]:
-        results = run(arrays, [max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources])
+        results = run([max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources])
         for position, constant in constants:
             results.insert(position, constant)
         return results
 
     return call
+
+
+def _program(options: Options, graph: GraphModule, circumstances: Circumstances) -> tuple[Program, Mapping[str, Any]]:
+    """And how its arguments and results are those of the graph."""
+    key = None
+    if (fingerprint := graph_fingerprint(graph)) is not None and fingerprint[1] <= {"cpu", "cuda"}:
+        placed = options.on("cuda" if "cuda" in fingerprint[1] else "cpu")
+        key = cache.key_for(f"{fingerprint[0]} {circumstances}", placed) if cache.is_allowed(placed) else None
+        if key is not None and (found := cache.fetch(key)) is not None:
+            return revived(found, placed, None), found.notes
+    policy = options.policy()
+    imported = import_graph(graph, may_guard=circumstances.may_guard, donated=circumstances.donated, policy=policy)
+    if options.freeze:
+        fixed = set(circumstances.parameters)
+        Entry(imported.module).freeze([at for at, (source, _) in enumerate(imported.inputs) if source in fixed])
+    verify(imported.module)
+    notes = {"inputs": imported.inputs, "constants": sorted(imported.constants.items())}
+    return build(imported.module, options, key, notes), notes

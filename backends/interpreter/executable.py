@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -15,16 +15,24 @@ from toroid.backends.interpreter.loop import run_nest
 from toroid.backends.runtime.arrays import NUMPY, Arrays
 from toroid.backends.runtime.library import library_calls
 from toroid.backends.runtime.literals import literal_array
-from toroid.backends.runtime.signature import Sizes, check_requirements, check_runs_on_cpu
+from toroid.backends.runtime.results import delivered
+from toroid.backends.runtime.signature import Executable, Sizes, check_requirements, check_runs_on_cpu
 from toroid.dialects import graph, host, kernel, loop
 from toroid.dialects.boundary import AliasBase, LibraryCall, LiteralBase
 from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError
 from toroid.dialects.types import BufferType, SizeType, layout_of
+from toroid.dialects.verify import is_users
 
 
-class Interpreter:
-    def __init__(self, module: ModuleOp) -> None:
+class Interpreter(Executable):
+    def __init__(self, module: ModuleOp, observer: Callable[[SSAValue, Any], None] | None = None) -> None:
+        """`observer` is shown each value of `main` as it is made."""
         check_runs_on_cpu(module)
+        for op in Entry(module).block.ops:
+            if is_users(op) and not hasattr(op, "evaluate"):
+                raise CompileError(f"{op.name}: it can't be interpreted, because its class has no evaluate", op)
+        self.observer = observer
         self.entry = Entry(module)
         self.kernels = kernel.kernels_of(module)
         self.externs = library_calls(self.entry, Interpreter)
@@ -52,10 +60,13 @@ class _Call:
             if op is entry.returns:
                 break
             self.values.update(zip(op.results, self._op(op), strict=True))
+            if self.program.observer is not None:
+                for result in op.results:
+                    self.program.observer(result, self.values[result])
             for operand in {operand for inner in op.walk() for operand in inner.operands}:
                 if self.program.last_user[operand] is op and not graph.is_aliased(operand):
                     self.values.pop(operand, None)
-        return self._results()
+        return delivered(entry, self.arrays, self.arguments, self.sizes, self._exported)
 
     def _op(self, op: Operation) -> Sequence[Any]:
         operands, sizes = [self.values[operand] for operand in op.operands], self.sizes
@@ -94,6 +105,8 @@ class _Call:
                 check_requirements(op, op.conditions.data, sizes)
             case host.FreeOp() | host.SynchronizeOp() | host.CaptureOp() | host.ReplayOp():
                 pass
+            case _ if is_users(op):
+                return list(cast(Any, op).evaluate(*operands))
             case _:
                 return run_graph_op(op, operands, sizes)
         return ()
@@ -118,27 +131,3 @@ class _Call:
         result = self.arrays.empty(layout.dtype, *layout.evaluate(self.sizes))
         NUMPY.copy(self.values[value], self.arrays.to_numpy(result))
         return result
-
-    def _results(self) -> list[Any]:
-        entry, arrays = self.program.entry, self.arrays
-        returned, overwrites = entry.returns.operands, entry.overwrites
-        roots = {
-            root: self.arguments[root.index] if isinstance(root, BlockArgument) else self._exported(root)
-            for root in (value.owner.operands[0] for value in returned if isinstance(value.owner, AliasBase))
-        }
-        unclaimed = {root for root in roots if not isinstance(root, BlockArgument)}
-        results = []
-        for at, value in enumerate(returned):
-            if isinstance(alias := value.owner, AliasBase):
-                offset = alias.offset.data.evaluate(self.sizes)
-                results.append(arrays.alias(roots[alias.operands[0]], offset, *layout_of(value).evaluate(self.sizes)))
-            elif isinstance(value.type, SizeType):
-                results.append(self.values[value])
-            elif value in unclaimed and at not in overwrites:
-                unclaimed.remove(value)
-                results.append(roots[value])
-            else:
-                results.append(self._exported(value))
-        for result, argument in overwrites.items():
-            NUMPY.copy(arrays.to_numpy(results[result]), arrays.to_numpy(self.arguments[argument]))
-        return [result for at, result in enumerate(results) if at not in overwrites]

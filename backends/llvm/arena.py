@@ -9,6 +9,8 @@ from toroid.dialects.host import ALIGNMENT
 
 class Arena:
     def __init__(self, size: int) -> None:
+        if size >> 62:
+            raise MemoryError(f"can't allocate {size} bytes for intermediate tensors")
         self.size = size
         self._memory = np.empty(size + ALIGNMENT, np.uint8)
         self.address = -(-self._memory.ctypes.data // ALIGNMENT) * ALIGNMENT

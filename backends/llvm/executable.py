@@ -4,81 +4,69 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation
 
 from toroid.backends.llvm import arena, compiler
-from toroid.backends.llvm.kernel import Status, scratch_layout
+from toroid.backends.llvm.kernel import Status
 from toroid.backends.llvm.program import ENTRY_SYMBOL, FRAME_HEADER, STATUS_COUNT, HostProgram, print_module
+from toroid.backends.llvm.slots import UNKNOWN, SlotLayout
 from toroid.backends.llvm.threads import parallel_for
-from toroid.backends.runtime.arrays import Arrays, Dims
-from toroid.backends.runtime.library import Call, library_calls
+from toroid.backends.runtime.arrays import Arrays
+from toroid.backends.runtime.library import library_calls
 from toroid.backends.runtime.literals import literal_array
-from toroid.backends.runtime.signature import Sizes, check_requirements
+from toroid.backends.runtime.signature import BoundCall, Executable, Sizes
 from toroid.dialects import host
-from toroid.dialects.boundary import LibraryCall
-from toroid.dialects.dtypes import DType
 from toroid.dialects.errors import bounds_error, division_error
+from toroid.dialects.subprograms import all_programs
 from toroid.dialects.target import Target
-from toroid.dialects.types import layout_of
 
-_UNKNOWN = -1
-"""Stands for a size that no op has bound yet."""
+_Main = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
-_Main = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64)
-
-
-@dataclass(frozen=True)
-class _Stage:
-    """A `Stage` for one set of sizes, with slots in place of values."""
-
-    allocations: list[tuple[int, DType, Dims, Dims]]
-    addressed: list[int]
-    """The slots that native code reads for the first time."""
-    runs_native_code: bool
-    extern: tuple[Call, list[int], list[int]] | None
-    frees: list[int]
+Watcher = Callable[[Operation], AbstractContextManager[object]]
+"""Surrounds each launch or copy."""
 
 
-@dataclass(frozen=True)
-class _Sized:
-    """All that follows from the sizes alone. It is made anew whenever an op binds more of them."""
-
-    arena_bytes: int
-    scratch_bytes: int
-    stages: list[_Stage]
-    returned_sizes: list[tuple[int, int]]
-    aliases: list[tuple[int, int, int, Dims, Dims]]
+def objects_of(module: ModuleOp, target: Target) -> list[bytes]:
+    """The machine code of each body, and then of the module itself."""
+    return [compiler.to_object(print_module(HostProgram(each), target), target) for each in all_programs(module)]
 
 
-class NativeExecutable:
-    def __init__(self, module: ModuleOp, target: Target) -> None:
+def link(module: ModuleOp, objects: Sequence[bytes]) -> NativeExecutable:
+    """Of the kernels, only their signatures and their scratch are read."""
+    return NativeExecutable(module, dict(zip(all_programs(module), objects, strict=True)))
+
+
+def step_name(op: Operation) -> str:
+    return op.callee.data if isinstance(op, host.LaunchOp) else "copy"
+
+
+class NativeExecutable(Executable):
+    def __init__(self, module: ModuleOp, objects: Mapping[ModuleOp, bytes]) -> None:
         program = HostProgram(module)
-        self._library = compiler.load(compiler.to_object(print_module(program, target), target), [ENTRY_SYMBOL])
+        self._library = compiler.load(objects[module], [ENTRY_SYMBOL])
         self._main = _Main(self._library[ENTRY_SYMBOL])
-        self._launches = program.launches
-        self._size_names = program.entry.sizes
+        self._steps, self._size_names = program.steps, program.entry.sizes
         self._pack = struct.Struct(f"{len(FRAME_HEADER) + len(self._size_names) + len(program.framed)}q").pack
-        layout = _SlotLayout(program, library_calls(program.entry, partial(NativeExecutable, target=target)))
+        layout = SlotLayout(program, library_calls(program.entry, partial(NativeExecutable, objects=objects)))
         self._sized = lru_cache(maxsize=64)(layout.sized)
-        self._literals = [(layout.slots[op.result], literal_array(op)) for op in layout.ops(host.LiteralOp)]
-        self._empty_slots = [None] * (len(layout.slots) - len(program.entry.block.args))
+        literals = [(layout.slots[op.result], literal_array(op)) for op in layout.ops(host.LiteralOp)]
+        self._blank = lru_cache(maxsize=2)(partial(_blank_slots, len(program.entry.block.args), layout, literals))
         self._frame_words = len(program.framed)
         overwrites = program.entry.overwrites
         self._results = [layout.slots[v] for at, v in enumerate(program.entry.returns.operands) if at not in overwrites]
 
-    def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> list[Any]:
+    def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes, watcher: Watcher | None = None) -> list[Any]:
         sizes = dict(sizes)
-        numbers = tuple([sizes.get(name, _UNKNOWN) for name in self._size_names])
-        sized = self._sized(numbers)
-        slots = [*arguments, *self._empty_slots]
-        for slot, literal in self._literals:
-            slots[slot] = arrays.from_numpy(literal)
+        numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
+        sized, slots = self._sized(arrays, numbers), [*arguments, *self._blank(arrays)]
+        if watcher is None and arrays.is_profiling():
+            watcher = partial(_annotated, arrays)
         function, threads = parallel_for()
         borrowed = [arena.borrow(sized.arena_bytes + threads * sized.scratch_bytes)]
         start, addresses = borrowed[0].address, list[int]()
@@ -86,20 +74,19 @@ class NativeExecutable:
         try:
             for number in range(len(sized.stages)):
                 stage = sized.stages[number]
-                for slot, dtype, shape, strides in stage.allocations:
-                    slots[slot] = arrays.empty(dtype, shape, strides)
-                if stage.runs_native_code:
+                for slot, make in stage.allocations:
+                    slots[slot] = make()
+                if stage.steps:
                     addresses += map(arrays.address, map(slots.__getitem__, stage.addressed))
                     frame = self._pack(*header, *numbers, *addresses, *[0] * (self._frame_words - len(addresses)))
-                    if status := self._main(frame, number):
-                        raise self._failure(status)
+                    self._run_steps(frame, stage.steps, watcher)
                 if stage.extern is not None:
                     (call, operands, results), known = stage.extern, len(sizes)
                     for slot, result in zip(results, call(arrays, [slots[at] for at in operands], sizes), strict=True):
                         slots[slot] = result
                     if len(sizes) > known:
-                        sized = self._sized(numbers := tuple([sizes.get(name, _UNKNOWN) for name in self._size_names]))
-                        if sized.scratch_bytes > header[3]:
+                        numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
+                        if (sized := self._sized(arrays, numbers)).scratch_bytes > header[3]:
                             borrowed.append(arena.borrow(threads * sized.scratch_bytes))
                             header[2:4] = borrowed[-1].address, sized.scratch_bytes
                 for slot in stage.frees:
@@ -113,63 +100,54 @@ class NativeExecutable:
             slots[slot] = arrays.alias(slots[root], offset, shape, strides)
         return [slots[slot] for slot in self._results]
 
-    def _failure(self, status: int) -> Exception:
-        launch, kind = divmod(status, STATUS_COUNT)
-        return (bounds_error if kind == Status.OUT_OF_BOUNDS else division_error)(self._launches[launch])
+    def bound(self, arrays: Arrays, sizes: Sizes) -> BoundCall:
+        """A program of one stage needs none of the bookkeeping of `run`, which would cost as much as a small kernel."""
+        numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
+        sized, general = self._sized(arrays, numbers), super().bound(arrays, sizes)
+        stage, arena_bytes, scratch_bytes = sized.stages[0], sized.arena_bytes, sized.scratch_bytes
+        if len(sized.stages) > 1 or stage.extern or not stage.steps or sized.returned_sizes or sized.aliases:
+            return general
+        main, pack, address, is_profiling = self._main, self._pack, arrays.address, arrays.is_profiling
+        allocations, addressed, last, blank = stage.allocations, stage.addressed, stage.steps.stop, self._blank(arrays)
 
-
-class _SlotLayout:
-    """Numbers the values of `main`: a call keeps its arrays in a list."""
-
-    def __init__(self, program: HostProgram, externs: Mapping[LibraryCall, Call]) -> None:
-        self.program = program
-        block = program.entry.block
-        results = [r for op in block.ops if not isinstance(op, host.PlaceOp) for r in op.results]
-        self.slots: dict[SSAValue, int] = {value: at for at, value in enumerate([*block.args, *results])}
-        self.externs = externs
-        self.arena_bounds = host.arena_bounds(block)
-        self.scratch_sizes = {scratch_layout(function)[1] for function in program.kernels.values()}
-
-    def ops(self, kind: type[Any]) -> list[Any]:
-        return [op for op in self.program.entry.block.ops if isinstance(op, kind)]
-
-    def sized(self, numbers: tuple[int, ...]) -> _Sized:
-        sizes, slots = dict(zip(self.program.entry.sizes, numbers, strict=True)), self.slots
-        unknown = {name for name, size in sizes.items() if size == _UNKNOWN}
-        sizes.update(dict.fromkeys(unknown, 0))
-
-        def numbered(values: Iterable[SSAValue]) -> list[int]:
-            return [slots[value] for value in values if value in slots]
-
-        for op in self.ops(host.RequireOp):
-            check_requirements(op, [each for each in op.conditions.data if unknown.isdisjoint(each.names)], sizes)
-        stages, addressed = [], set[SSAValue]()
-        for stage in self.program.stages:
-            owners = (host.owner_of(x) for op in stage.native for x in op.operands)
-            touched = dict.fromkeys(x for x in owners if x in slots and x not in addressed)
-            addressed.update(touched)
-            op = stage.extern
-            stages.append(
-                _Stage(
-                    [(slots[x], layout_of(x).dtype, *layout_of(x).evaluate(sizes)) for x in stage.allocations],
-                    numbered(touched),
-                    bool(stage.native),
-                    None if op is None else (self.externs[op], numbered(op.operands), numbered(op.results)),
-                    numbered(stage.frees),
-                )
+        def call(arguments: Sequence[Any]) -> list[Any]:
+            if is_profiling():
+                return general(arguments)
+            slots = [*arguments, *blank]
+            for slot, make in allocations:
+                slots[slot] = make()
+            function, threads = parallel_for()
+            memory, pick = arena.borrow(arena_bytes + threads * scratch_bytes), slots.__getitem__
+            start, buffers = memory.address, map(address, map(pick, addressed))
+            status = main(
+                pack(function, threads, start + arena_bytes, scratch_bytes, start, *numbers, *buffers), 0, last
             )
-        return _Sized(
-            max((end.evaluate(sizes) for end in self.arena_bounds), default=0),
-            max((size.evaluate(sizes) for size in self.scratch_sizes), default=0),
-            stages,
-            [(slots[op.result], op.result.type.data.evaluate(sizes)) for op in self.ops(host.SizeOp)],
-            [
-                (
-                    slots[op.result],
-                    slots[op.input],
-                    op.offset.data.evaluate(sizes),
-                    *layout_of(op.result).evaluate(sizes),
-                )
-                for op in self.ops(host.AliasOp)
-            ],
-        )
+            arena.give_back(memory)
+            if status:
+                raise self._failure(status)
+            return [*map(pick, self._results)]
+
+        return call
+
+    def _run_steps(self, frame: bytes, steps: range, watcher: Watcher | None) -> None:
+        if watcher is None:
+            if status := self._main(frame, steps.start, steps.stop):
+                raise self._failure(status)
+            return
+        for step in steps:
+            with watcher(self._steps[step]):
+                self._run_steps(frame, range(step, step + 1), None)
+
+    def _failure(self, status: int) -> Exception:
+        step, kind = divmod(status, STATUS_COUNT)
+        return (bounds_error if kind == Status.OUT_OF_BOUNDS else division_error)(self._steps[step])
+
+
+def _blank_slots(first: int, layout: SlotLayout, literals: Sequence[tuple[int, Any]], arrays: Arrays) -> list[Any]:
+    """Those after the arguments, with only the literals in place."""
+    known = {slot: arrays.from_numpy(literal) for slot, literal in literals}
+    return [known.get(slot) for slot in range(first, len(layout.slots))]
+
+
+def _annotated(arrays: Arrays, op: Operation) -> AbstractContextManager[object]:
+    return arrays.annotation(f"toroid::{step_name(op)}")

@@ -1,10 +1,11 @@
 """Print a whole module as LLVM: its kernels, and the host program that launches them.
 
-    i64 @toroid_main(ptr %frame, i64 %stage)
+    i64 @toroid_main(ptr %frame, i64 %first, i64 %last)
 
-Extern calls cut the host program into stages, and the caller runs those calls between them. The frame is an
-array of words: the `FRAME_HEADER`, then the sizes of `main`, then the address of each buffer that is not in
-the arena. The result is zero, or a `Status` plus `STATUS_COUNT` times the number of the launch that failed.
+It runs the steps, which are launches and copies, from `first` up to `last`. Extern calls cut them into stages, and the
+caller runs those calls in between. The frame is an array of words: the `FRAME_HEADER`, then the sizes of `main`,
+then the address of each buffer that is not in the arena. The result is zero, or a `Status` plus `STATUS_COUNT` times
+the number of the step that failed.
 """
 
 from __future__ import annotations
@@ -61,7 +62,8 @@ class HostProgram:
             if op.dialect_name() not in ("host", "func") or any(isinstance(t, TensorType) for t in op.operand_types):
                 raise CompileError(f"{op.name} must be lowered before code is generated: run the cpu pipeline", op)
             self._add_to_stage(op)
-        self.launches = [op for op in block.ops if isinstance(op, host.LaunchOp)]
+        self.steps = [op for stage in self.stages for op in stage.native]
+        self.launches = [op for op in self.steps if isinstance(op, host.LaunchOp)]
         touched = (host.owner_of(x) for stage in self.stages for op in stage.native for x in op.operands)
         self.framed = [buffer for buffer in dict.fromkeys(touched) if not isinstance(buffer.owner, host.PlaceOp)]
         """The buffers whose addresses are in the frame."""
@@ -80,7 +82,7 @@ class HostProgram:
                 self.stages[-1].native.append(op)
 
 
-def print_module(program: HostProgram, target: Target) -> str:
+def print_module(program: HostProgram, target: Target, symbol: str = ENTRY_SYMBOL) -> str:
     declarations: dict[str, str] = {}
     shared: dict[str, set[int]] = defaultdict(set)
     for launch in program.launches:
@@ -89,7 +91,7 @@ def print_module(program: HostProgram, target: Target) -> str:
     functions = [
         print_kernel(program.kernels[name], arguments, declarations, target) for name, arguments in shared.items()
     ]
-    main = _HostPrinter(program, Function(declarations)).text()
+    main = _HostPrinter(program, Function(declarations)).text(symbol)
     widths = " ".join(f'"{kind}-vector-width"="{8 * target.vector_bytes}"' for kind in ("prefer", "min-legal"))
     return "\n\n".join(
         [
@@ -107,29 +109,31 @@ class _HostPrinter:
     def __init__(self, program: HostProgram, function: Function) -> None:
         self.program, self.function = program, function
         vectors = Vectors(function)
-        words = max((len(f.block.args) + len(f.sizes()) for f in program.kernels.values()), default=0)
+        self.sizes = {name: function_op.sizes() for name, function_op in program.kernels.items()}
+        words = max((len(f.block.args) + len(self.sizes[name]) for name, f in program.kernels.items()), default=0)
         self.arguments = function.value(f"alloca [{words} x i64]")
         self.arena = self._word("ptr", FRAME_HEADER.index("arena"))
         sizes = {name: self._word("i64", len(FRAME_HEADER) + at) for at, name in enumerate(program.entry.sizes)}
         self.row = Row(vectors, {name: Tile((), [vectors.term(text, DType.I64)]) for name, text in sizes.items()})
         self.slots = {buffer: len(FRAME_HEADER) + len(sizes) + at for at, buffer in enumerate(program.framed)}
-        self.sizes = {name: function_op.sizes() for name, function_op in program.kernels.items()}
-        self.numbers = {launch: at for at, launch in enumerate(program.launches)}
+        self.numbers = {launch: at for at, launch in enumerate(program.steps)}
 
-    def text(self) -> str:
-        function, stages = self.function, self.program.stages
-        cases = " ".join(f"i64 {at}, label %stage{at}" for at in range(len(stages)))
-        function.do(f"switch i64 %stage, label %stage0 [{cases}]")
-        for at, stage in enumerate(stages):
-            function.start(f"stage{at}")
-            for op in stage.native:
-                if isinstance(op, host.LaunchOp):
-                    self._launch(op)
-                else:
-                    self._copy(op.operands[0], op.operands[1])
-            function.do("ret i64 0")
+    def text(self, symbol: str) -> str:
+        function, steps = self.function, self.program.steps
+        cases = " ".join(f"i64 {at}, label %step{at}" for at in range(len(steps)))
+        function.do(f"switch i64 %first, label %step{len(steps)} [{cases}]")
+        for at, op in enumerate(steps):
+            function.start(f"step{at}")
+            if isinstance(op, host.LaunchOp):
+                self._launch(op)
+            else:
+                self._copy(op.operands[0], op.operands[1])
+            is_last = function.value(f"icmp eq i64 %last, {at + 1}")
+            function.do(f"br i1 {is_last}, label %step{len(steps)}, label %step{at + 1}")
+        function.start(f"step{len(steps)}")
+        function.do("ret i64 0")
         # It is all calls, so optimising it would cost time and gain none.
-        return function.text(f"i64 @{ENTRY_SYMBOL}(ptr %frame, i64 %stage) nounwind noinline optnone")
+        return function.text(f"i64 @{symbol}(ptr %frame, i64 %first, i64 %last) nounwind noinline optnone")
 
     def _word(self, kind: str, at: int) -> str:
         return self.function.value(

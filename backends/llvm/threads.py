@@ -7,9 +7,15 @@ import os
 import sys
 from functools import cache
 from importlib import resources
+from pathlib import Path
+from types import ModuleType
 
 from toroid.backends.llvm import compiler
 from toroid.dialects.target import Target
+
+_FIRST_PROCESS = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40
+"""Among the flags of a process on Linux."""
 
 
 def parallel_for() -> tuple[int, int]:
@@ -18,19 +24,29 @@ def parallel_for() -> tuple[int, int]:
     Where PyTorch is loaded this is its OpenMP runtime, because two pools that spin would starve each other.
     """
     torch = sys.modules.get("torch")
-    if torch is None:
-        return _own_pool(), Target.named("host").cores
-    return _openmp(torch._C.__file__) or _own_pool(), torch.get_num_threads()
+    return _own_pool() if torch is None else (_shared_with(torch), torch.get_num_threads())
 
 
 @cache
-def _openmp(library: str) -> int | None:
-    function = getattr(ctypes.CDLL(library), "GOMP_parallel", None)
-    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
+def _shared_with(torch: ModuleType) -> int:
+    """In a forked child, OpenMP would wait for ever for the parent's threads."""
+    function = None if _is_forked() else getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return (function and ctypes.cast(function, ctypes.c_void_p).value) or _own_pool()[0]
+
+
+os.register_at_fork(after_in_child=_shared_with.cache_clear)
+
+
+def _is_forked() -> bool:
+    try:
+        flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
+    except (OSError, ValueError, IndexError):
+        flags = 0
+    return os.getpid() != _FIRST_PROCESS or bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 @cache
-def _own_pool() -> int:
+def _own_pool() -> tuple[int, int]:
     text = resources.files(__package__).joinpath("pool.ll").read_text()
     host = Target.named("host")
     code = compiler.to_object(f'target triple = "{host.triple}"\n{text}', host)
@@ -39,4 +55,4 @@ def _own_pool() -> int:
     reset = ctypes.CFUNCTYPE(None)(library["toroid_pool_init"])
     reset()
     os.register_at_fork(after_in_child=reset)
-    return int(library["toroid_parallel_for"])
+    return int(library["toroid_parallel_for"]), host.cores

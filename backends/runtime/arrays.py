@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from toroid.dialects.dtypes import DType
+from toroid.dialects.errors import BoundsError
 
 Dims = tuple[int, ...]
 
@@ -32,12 +37,21 @@ class Arrays(ABC):
     noun: str
     array_type: type
     address: Callable[[Any], int]
+    is_profiling: Callable[[], bool]
 
     @abstractmethod
     def describe(self, array: Any) -> Description: ...
 
     @abstractmethod
-    def empty(self, dtype: DType, shape: Dims, strides: Dims) -> Any: ...
+    def maker(self, dtype: DType, shape: Dims, strides: Dims) -> Callable[[], Any]:
+        """Makes arrays with undefined elements, or raises `MemoryError`."""
+
+    def empty(self, dtype: DType, shape: Dims, strides: Dims) -> Any:
+        return self.maker(dtype, shape, strides)()
+
+    def annotation(self, name: str) -> AbstractContextManager[object]:
+        """Names a stretch of time for the library's profiler."""
+        return nullcontext()
 
     @abstractmethod
     def copy(self, source: Any, destination: Any) -> None: ...
@@ -86,13 +100,27 @@ def same_strides(shape: Dims, left: Dims | None, right: Dims) -> bool:
     return left == right or 0 in shape or all(a == b or n == 1 for n, a, b in zip(shape, left, right, strict=True))
 
 
+def _span(shape: Dims, strides: Dims) -> int:
+    return 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+
+
+def _checked_span(dtype: DType, shape: Dims, strides: Dims) -> int:
+    """The libraries would raise other errors for a size that does not fit in a word."""
+    if (span := _span(shape, strides)) * dtype.size >= 1 << 62:
+        raise MemoryError(f"can't allocate a tensor of {dtype}{list(shape)}")
+    return span
+
+
 class NumpyArrays(Arrays):
     noun = "NumPy array"
     array_type = np.ndarray
 
     def __init__(self) -> None:
         self._dtypes = {dtype.numpy: dtype for dtype in DType}
-        self.address = lambda array: array.ctypes.data
+        word_at, data = ctypes.c_ssize_t.from_address, object.__basicsize__
+        # NumPy's ABI has the pointer first in an array's object. `array.ctypes.data` takes ten times as long.
+        self.address = lambda array: word_at(id(array) + data).value
+        self.is_profiling = bool
 
     def describe(self, array: Any) -> Description:
         native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
@@ -101,14 +129,22 @@ class NumpyArrays(Arrays):
         strides = tuple(stride // size for stride in array.strides) if usable else None
         return Description(self._dtypes.get(native, str(native)), array.shape, strides)
 
-    def empty(self, dtype: DType, shape: Dims, strides: Dims) -> Any:
-        span = 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-        return np.ndarray(shape, dtype.numpy, np.empty(span, dtype.numpy), strides=[s * dtype.size for s in strides])
+    def maker(self, dtype: DType, shape: Dims, strides: Dims) -> Callable[[], Any]:
+        span, steps = _checked_span(dtype, shape, strides), [stride * dtype.size for stride in strides]
+        if span and all(stride == math.prod(shape[dim + 1 :]) for dim, stride in enumerate(strides)):
+            return partial(np.empty, shape, dtype.numpy)
+        return lambda: np.ndarray(shape, dtype.numpy, np.empty(span, dtype.numpy), strides=steps)
 
     def copy(self, source: Any, destination: Any) -> None:
         np.copyto(destination, source)
 
     def alias(self, array: Any, offset: int, shape: Dims, strides: Dims) -> Any:
+        root, start = array, self.address(array) + offset * array.itemsize
+        while getattr(root, "base", None) is not None and hasattr(root.base, "__array_interface__"):
+            root = root.base
+        (low, high), span = byte_bounds(root), _span(shape, strides)
+        if offset < 0 or min(strides, default=0) < 0 or (span and not low <= start <= high - span * array.itemsize):
+            raise BoundsError("index out of range: an alias reaches outside the memory of its tensor")
         bits = array.view(f"u{array.itemsize}")  # as_strided does not keep bfloat16
         first = as_strided(bits, (offset + 1,), (array.itemsize,))[offset:]
         return as_strided(first, shape, [stride * array.itemsize for stride in strides]).view(array.dtype)
@@ -151,6 +187,7 @@ class TorchArrays(Arrays):
         self.address = torch.Tensor.data_ptr
         self.torch_dtypes: dict[DType, Any] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
         self.dtypes = {theirs: ours for ours, theirs in self.torch_dtypes.items()}
+        self.is_profiling = torch._C._autograd._profiler_enabled
         self._cpu = torch.device("cpu")
 
     def describe(self, array: Any) -> Description:
@@ -162,8 +199,19 @@ class TorchArrays(Arrays):
             device = f"the subclass {type(array).__name__}"  # which may have no memory at all
         return Description(self.dtypes.get(array.dtype) or str(array.dtype), tuple(array.shape), strides, device)
 
-    def empty(self, dtype: DType, shape: Dims, strides: Dims) -> Any:
-        return self.torch.empty_strided(shape, strides, dtype=self.torch_dtypes[dtype], device=self._cpu)
+    def maker(self, dtype: DType, shape: Dims, strides: Dims) -> Callable[[], Any]:
+        make = partial(self.torch.empty_strided, shape, strides, dtype=self.torch_dtypes[dtype], device=self._cpu)
+
+        def checked() -> Any:
+            try:
+                return make()
+            except RuntimeError as error:
+                raise MemoryError(f"can't allocate a tensor of {dtype}{list(shape)}") from error
+
+        return checked if _checked_span(dtype, shape, strides) >> 20 else make
+
+    def annotation(self, name: str) -> AbstractContextManager[object]:
+        return self.torch.profiler.record_function(name)
 
     def copy(self, source: Any, destination: Any) -> None:
         destination.detach().copy_(source.detach())

@@ -33,7 +33,7 @@ class ExternCall:
         tensors, torch = self.tensors, self.tensors.torch
         if arrays is not tensors:
             operands = [tensors.from_numpy(arrays.to_numpy(operand)) for operand in operands]
-        positional, named = self.template.arguments(Bindings(operands, sizes, self._constant))
+        positional, named = self.template.arguments(Bindings(operands, sizes, self.constant))
         with torch.no_grad(), torch._C._DisableAutocast():
             returned = self.operator(*positional, **named)
         leaves = list(_leaves(returned))
@@ -43,7 +43,7 @@ class ExternCall:
         ]
         return results if arrays is tensors else [tensors.to_numpy(result) for result in results]
 
-    def _constant(self, name: str) -> Any:
+    def constant(self, name: str) -> Any:
         torch = self.tensors.torch
         value = attrgetter(name)(torch) if "." in name else getattr(torch, name, None)
         if not isinstance(value, torch.dtype | torch.layout | torch.memory_format | torch._ops.OpOverload):

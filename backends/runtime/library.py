@@ -1,18 +1,19 @@
-"""Run the ops that stand between kernels, on the CPU: extern calls, seeds, transfers, items and control flow."""
+"""Run the ops that stand between kernels, on the CPU: extern calls, collectives, seeds, items and control flow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from toroid.backends.runtime.arrays import Arrays, same_strides
+from toroid.backends.runtime.arrays import Arrays, TorchArrays, same_strides, torch_arrays
 from toroid.backends.runtime.extern import ExternCall
+from toroid.backends.runtime.inspection import inspect
 from toroid.backends.runtime.prepared import Prepared
 from toroid.backends.runtime.signature import Executable, Signature
-from toroid.dialects.boundary import ExternBase, ItemBase, LibraryCall, SeedBase
+from toroid.dialects.boundary import CollectiveBase, ExternBase, InspectBase, ItemBase, LibraryCall, SeedBase, WaitBase
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import size_error
 from toroid.dialects.subprograms import CondBase, ControlBase, ForBase, PrepareBase, WhileBase
@@ -31,6 +32,12 @@ def library_calls(entry: Entry, make: Callable[[ModuleOp], Executable]) -> dict[
         return lambda arrays, arguments: executable.run(arrays, *signature.bind(arrays, arguments))
 
     def call(op: LibraryCall) -> Call:
+        if isinstance(op, CollectiveBase):
+            return partial(_started, ExternCall(op))
+        if isinstance(op, WaitBase):
+            return partial(_waited, _Conformed(op, lambda arrays, operands, sizes: [operands[0]], op.name, owned=1))
+        if isinstance(op, InspectBase):
+            return partial(_inspected, op)
         if isinstance(op, ExternBase):
             return _Conformed(op, ExternCall(op), op.template.name)
         if isinstance(op, ControlBase):
@@ -46,6 +53,26 @@ def library_calls(entry: Entry, make: Callable[[ModuleOp], Executable]) -> dict[
     return {op: call(op) for op in entry.block.ops if isinstance(op, LibraryCall)}
 
 
+def _started(call: ExternCall, arrays: Arrays, operands: Sequence[Any], sizes: dict[str, int]) -> list[Any]:
+    """PyTorch finds the work to wait for by the tensor, which a trip through NumPy would lose."""
+    tensors = torch_arrays()
+    if arrays is tensors:
+        return call(arrays, operands, sizes)
+    pending = call(tensors, [tensors.from_numpy(operand) for operand in operands], sizes)
+    return [tensors.to_numpy(tensors.torch.ops._c10d_functional.wait_tensor(each)) for each in pending]
+
+
+def _waited(conformed: Call, arrays: Arrays, operands: Sequence[Any], sizes: dict[str, int]) -> list[Any]:
+    if isinstance(arrays, TorchArrays):
+        arrays.torch.ops._c10d_functional.wait_tensor(operands[0])
+    return conformed(arrays, operands, sizes)
+
+
+def _inspected(op: InspectBase, arrays: Arrays, operands: Sequence[Any], sizes: dict[str, int]) -> list[Any]:
+    inspect(op, arrays.to_numpy(operands[0]))
+    return []
+
+
 def _item(op: ItemBase, value: int, sizes: dict[str, int]) -> list[Any]:
     if value < 0:
         raise size_error(op, f"{op.binds.data[0]} >= 0", f"the data gives {value}")
@@ -56,7 +83,9 @@ def _item(op: ItemBase, value: int, sizes: dict[str, int]) -> list[Any]:
 class _Conformed:
     """Binds new sizes from what some code gave, and makes each result as its type says, with memory of its own."""
 
-    def __init__(self, op: LibraryCall, run: Call, name: str) -> None:
+    def __init__(self, op: LibraryCall, run: Call, name: str, owned: int = 0) -> None:
+        """A result may take the memory of the first `owned` operands."""
+        self.owned = owned
         self.run, self.name, self.sources = run, name, op.bound_dimensions()
         self.layouts = [layout_of(result) for result in op.results]
 
@@ -67,7 +96,7 @@ class _Conformed:
         sizes.update(
             {name: (*results[at].shape, 0)[min(dim, results[at].ndim)] for name, (at, dim) in self.sources.items()}
         )
-        owners = set(map(arrays.owner, operands))
+        owners = set(map(arrays.owner, operands[self.owned :]))
         for at, (result, layout) in enumerate(zip(results, self.layouts, strict=True)):
             found, (shape, strides) = arrays.describe(result), layout.evaluate(sizes)
             if (found.dtype, found.shape, found.device) != (layout.dtype, shape, "cpu"):

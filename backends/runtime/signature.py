@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,6 +18,7 @@ from toroid.dialects.elem import AsmOp
 from toroid.dialects.entry import Entry, defining_exprs
 from toroid.dialects.errors import CompileError, size_error
 from toroid.dialects.index import Expr
+from toroid.dialects.kernel import ForeignBase
 from toroid.dialects.op import Op
 from toroid.dialects.syntax import format_condition, joined
 from toroid.dialects.types import DEVICE_NAME, Layout, SizeType, layout_of
@@ -24,9 +26,17 @@ from toroid.dialects.types import DEVICE_NAME, Layout, SizeType, layout_of
 Sizes = Mapping[str, int]
 
 
-class Executable(Protocol):
+BoundCall = Callable[[Sequence[Any]], list[Any]]
+
+
+class Executable(ABC):
+    @abstractmethod
     def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> list[Any]:
         """Takes arguments that match the signature exactly. Gives the results that overwrite no argument."""
+
+    def bound(self, arrays: Arrays, sizes: Sizes) -> BoundCall:
+        """The same, for many calls with these sizes."""
+        return lambda arguments: self.run(arrays, arguments, sizes)
 
 
 class Bound(NamedTuple):
@@ -43,7 +53,7 @@ class Signature:
         self.names = [f"argument {x.index}" + (f" (%{x.name_hint})" if x.name_hint else "") for x in arguments]
         self.layouts = [None if isinstance(x.type, SizeType) else layout_of(x) for x in arguments]
         self.overwritten = sorted(entry.overwrites.values())
-        self._donated = [x.index for x in arguments if x in entry.donated and not isinstance(x.type, SizeType)]
+        self.donated = [x.index for x in arguments if x in entry.donated and not isinstance(x.type, SizeType)]
         self._exprs = [defining_exprs(x.type) for x in arguments]
         self._sources = entry.size_sources
 
@@ -130,7 +140,7 @@ class Signature:
         for other in shared if position in self.overwritten else ():
             if np.shares_memory(*map(arrays.footprint, (argument, given[other]))):
                 raise ValueError(f"{self.names[position]} and {self.names[other]} are both written, but share memory")
-        if position in self._donated and not arrays.footprint(argument).flags.writeable:
+        if position in self.donated and not arrays.footprint(argument).flags.writeable:
             return arrays.laid_out(argument, layout.dtype, shape, strides)
         if same_strides(shape, found.strides, strides) and (position in self.overwritten or not shared):
             return argument
@@ -173,6 +183,8 @@ def check_runs_on_cpu(module: ModuleOp) -> None:
     if entry.device not in (None, "cpu"):
         raise CompileError(f'a program on {entry.device} needs target="triton"', entry.func)
     for op in module.walk():
+        if isinstance(op, ForeignBase):
+            raise CompileError(f'{op.name}: a Triton kernel needs target="triton"', op)
         if isinstance(op, AsmOp):
             raise CompileError(f"{op.name}: inline assembly runs only on a GPU", op)
         if isinstance(op, LibraryCall) and any(layout_of(x).device not in ("", "cpu") for x in op.results):

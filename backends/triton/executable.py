@@ -14,9 +14,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import Arrays, torch_arrays
 from toroid.backends.runtime.extern import ExternCall
-from toroid.backends.runtime.signature import Sizes
+from toroid.backends.runtime.signature import Executable, Sizes
 from toroid.backends.triton.module import PythonModule
 from toroid.dialects.boundary import ExternBase
+from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.types import SizeType, layout_of
 
@@ -41,11 +42,14 @@ def load(source: str, *, interpreted: bool) -> ModuleType:
     return module
 
 
-class TritonExecutable:
-    def __init__(self, module: ModuleOp) -> None:
+def source_of(module: ModuleOp) -> str:
+    return PythonModule(module).source
+
+
+class TritonExecutable(Executable):
+    def __init__(self, module: ModuleOp, source: str) -> None:
         require_triton()
-        self.printed = PythonModule(module)
-        entry = self.printed.entry
+        self.source, entry = source, Entry(module)
         for op in module.walk():
             if isinstance(op, ExternBase):
                 ExternCall(op)  # refuses what is not an operator, or writes to its operands
@@ -56,11 +60,11 @@ class TritonExecutable:
 
     @cached_property
     def compiled(self) -> ModuleType:
-        return load(self.printed.source, interpreted=False)
+        return load(self.source, interpreted=False)
 
     @cached_property
     def interpreted(self) -> ModuleType:
-        module = load(self.printed.source, interpreted=True)
+        module = load(self.source, interpreted=True)
         vars(module)["default_device"] = lambda: torch_arrays().torch.device("cpu")
         return module
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from toroid.backends.runtime.arrays import SEED_LIMIT
+from toroid.backends.triton.foreign import ForeignSources
 from toroid.backends.triton.launch import Launchable
 from toroid.backends.triton.library import words_in
 from toroid.backends.triton.python import Names, indented, listed, string, tidy, torch_type, tupled
 from toroid.dialects import host
-from toroid.dialects.boundary import LibraryCall
+from toroid.dialects.boundary import ExternBase, LibraryCall
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError, requirement
 from toroid.dialects.index import Atom, Call, Expr
@@ -35,13 +37,18 @@ def python_size(expr: Expr, names: Mapping[str, str]) -> str:
 
 class HostPrinter:
     def __init__(
-        self, entry: Entry, kernels: Mapping[str, Launchable], bodies: Mapping[ModuleOp, str], names: Names
+        self,
+        entry: Entry,
+        kernels: Mapping[str, Launchable],
+        bodies: Mapping[ModuleOp, str],
+        names: Names,
+        foreign: ForeignSources,
     ) -> None:
         """One set of names serves the module and the locals of these functions, so neither hides the other."""
         self.entry, self.kernels, self.bodies, self.names = entry, kernels, bodies, names
         self.variables: dict[SSAValue, str] = {x: names.fresh(x.name_hint or f"arg{x.index}") for x in entry.block.args}
         self.sizes = {size: names.fresh(size) for size in entry.sizes}
-        self.globals: list[str] = []
+        self.foreign, self.globals = foreign, list[str]()
         self._arena = names.fresh("arena")
         self._arena_views: dict[str, str] = {}
 
@@ -178,6 +185,19 @@ class HostPrinter:
                 return [f"{self._new(op.result, 'constant')} = {name}.to(device)"]
             case host.ExternOp():
                 return self._extern(op, operands)
+            case host.CollectiveOp():
+                return [f"{tupled(map(self._new, op.results))[1:-1]} = {self._extern_call(op, operands)}"]
+            case host.WaitOp():
+                done = f"torch.ops._c10d_functional.wait_tensor({operands[0]})"
+                given = listed([done, self._described(layout_of(op.result)), *operands[1:]])
+                return [f"{self._new(op.result)} = owned({given})"]
+            case host.InspectOp():
+                texts = map(string, (op.description(), op.folder.data, re.sub(r"\W+", "_", op.label.data)))
+                return [
+                    f"look_at({listed([operands[0], *texts, *(flag in op.flags.data for flag in ('print', 'nan'))])})"
+                ]
+            case host.ForeignOp():
+                return self._foreign(op, operands)
             case host.SeedOp():
                 return [f"{self._new(op.result, 'seed')} = torch.randint({SEED_LIMIT}, (), device=device)"]
             case host.TransferOp():
@@ -235,9 +255,26 @@ class HostPrinter:
         return [*lines, f"del {outputs}", *(self._requirements(op) if sources else ())]
 
     def _extern(self, op: host.ExternOp, operands: Sequence[str]) -> list[str]:
-        template, outputs = op.template, self.names.fresh("outputs")
-        call = tidy(f"extern(torch.ops.{template.name}, {template.spelled(operands, self.sizes)})")
-        return [f"{outputs} = {call}", *self._results(op, outputs, template.kept or range(len(op.results)), operands)]
+        outputs, kept = self.names.fresh("outputs"), op.template.kept or range(len(op.results))
+        return [f"{outputs} = {self._extern_call(op, operands)}", *self._results(op, outputs, kept, operands)]
+
+    def _extern_call(self, op: ExternBase, operands: Sequence[str]) -> str:
+        return tidy(f"extern(torch.ops.{op.template.name}, {op.template.spelled(operands, self.sizes)})")
+
+    def _foreign(self, op: host.ForeignOp, operands: Sequence[str]) -> list[str]:
+        """A buffer that nothing else reads is written where it is."""
+        lines, given = [], list(operands)
+        for at, result in zip(op.writes.data, op.results, strict=True):
+            source, given[at] = op.operands[at], self._new(result)
+            later = [use.operation for use in source.uses if not use.operation.is_before_in_block(op)]
+            spare = (
+                isinstance(source.owner, host.AllocOp)
+                and len(later) == 2
+                and any(isinstance(x, host.FreeOp) for x in later)
+            )
+            copy = f"{self._empty(layout_of(result))}.copy_({operands[at]}.detach())"
+            lines.append(f"{given[at]} = {operands[at] if spare else copy}")
+        return [*lines, f"{self.foreign.launcher(op.source.data)}({listed([*given, *map(self.size, op.sizes.data)])})"]
 
     def _control(self, op: host.ControlOp, operands: Sequence[str]) -> list[str]:
         callees, outputs = [self.bodies[body] for body in op.bodies()], self.names.fresh("outputs")

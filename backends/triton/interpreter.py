@@ -72,7 +72,8 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) ->
         k: v for k, v in options.items() if k in kernel.arg_names
     }
     sizes = (*(grid(given) if callable(grid) else grid), 1, 1)[:3]
-    arguments = {name: x if name == "CHOICE" else interpreter._implicit_cvt(x) for name, x in given.items()}
+    constants = {name for name, annotation in kernel.fn.__annotations__.items() if "constexpr" in str(annotation)}
+    arguments = {name: x if name in constants else interpreter._implicit_cvt(x) for name, x in given.items()}
     _BUILDER.set_grid_dim(*sizes)
 
     def program(point: tuple[int, ...]) -> None:

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.triton import library
 from toroid.backends.triton.body import Helpers
+from toroid.backends.triton.foreign import ForeignSources
 from toroid.backends.triton.host import HostPrinter
 from toroid.backends.triton.launch import Launchable
 from toroid.backends.triton.python import Names, wrapped
@@ -34,8 +35,12 @@ class PythonModule:
         """By their names in Python, those of all bodies too."""
         names, helpers, bodies = Names(), Helpers(Names()), dict[ModuleOp, str]()
         functions, objects = list[str](), list[str]()
+        foreign = ForeignSources(names)
+        for op in module.walk():
+            if isinstance(op, host.ForeignOp):  # first, so that the user's names stay as they are
+                foreign.launcher(op.source.data)
         for program in all_programs(module):
-            printer = HostPrinter(Entry(program), self._launchables(program, names, helpers), bodies, names)
+            printer = HostPrinter(Entry(program), self._launchables(program, names, helpers), bodies, names, foreign)
             if program is not module and program.sym_name is not None:
                 bodies[program] = names.fresh(program.sym_name.data)
             functions += printer.functions() if program is module else [printer.body(bodies[program])]
@@ -43,7 +48,7 @@ class PythonModule:
         definitions = [text for each in self.kernels.values() for text in each.definitions()]
         first, last = [*helpers.texts, *definitions, *functions], [*objects, printer.script()]
         support = library.needed_by("\n".join([*first, *last]))
-        parts = [*map(wrapped, first), "# Support code.", *support, *map(wrapped, last)]
+        parts = [*foreign.texts, *map(wrapped, first), "# Support code.", *support, *map(wrapped, last)]
         words = library.words_in("\n".join(parts))
         header = "\n".join([_HEADER, *(line for name, line in _IMPORTS.items() if name in words)])
         self.source = "\n\n\n".join([header, *parts]) + "\n"

@@ -156,6 +156,18 @@ def owned(result: torch.Tensor, dtype: torch.dtype, shape: Dims, strides: Dims, 
     return torch.empty_strided(shape, strides, dtype=dtype, device=result.device).copy_(result.detach())
 
 
+def look_at(tensor: torch.Tensor, description: str, folder: str, stem: str, show: bool, refuse_nan: bool) -> None:
+    if show:
+        print(f"{description}\n{tensor}")
+    if folder:
+        import os
+
+        os.makedirs(folder, exist_ok=True)
+        torch.save(tensor.detach().cpu().clone(), os.path.join(folder, f"{len(os.listdir(folder)):04}-{stem}.pt"))
+    if refuse_nan and tensor.is_floating_point() and (found := int(tensor.float().isnan().sum())):
+        raise FloatingPointError(f"{description} has NaN in {found} of {tensor.numel()} elements")
+
+
 class SizeError(ValueError, RuntimeError):
     """The sizes are not ones that the program can work with."""
 

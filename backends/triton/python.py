@@ -8,7 +8,7 @@ import itertools
 import json
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from toroid.backends.triton.library import definitions
 from toroid.dialects.dtypes import DType
@@ -24,6 +24,14 @@ class Names:
         fixed = (*keyword.kwlist, *dir(builtins), *definitions(), *_RESERVED.split())
         self._taken: set[str] = set(fixed if outer is None else outer._taken)
         self._numbers: dict[str, Iterable[int]] = {}
+
+    def claim(self, name: str, avoiding: Set[str]) -> str:
+        """The name itself if it is free, and otherwise one like it."""
+        if name in self._taken:
+            self._taken |= avoiding
+            return self.fresh(name)
+        self._taken.add(name)
+        return name
 
     def fresh(self, hint: str) -> str:
         stem = re.sub(r"\W+", "_", hint, flags=re.ASCII).strip("_")

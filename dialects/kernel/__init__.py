@@ -22,6 +22,7 @@ Invariants:
 
 from xdsl.ir import Dialect
 
+from toroid.dialects.kernel.foreign import ForeignBase, ForeignOp
 from toroid.dialects.kernel.func import CallOp, ForOp, FuncOp, IfOp, Invocation, YieldOp, kernels_of
 from toroid.dialects.kernel.lanes import LANES, Lanewise, TileShape, fits, joined_shape, padded, shuffle_pattern
 from toroid.dialects.kernel.memory import (
@@ -66,6 +67,8 @@ __all__ = [
     "CheckDivisorOp",
     "DotOp",
     "ForOp",
+    "ForeignBase",
+    "ForeignOp",
     "FuncOp",
     "IfOp",
     "Invocation",
@@ -98,6 +101,7 @@ Kernel = Dialect(
     "kernel",
     [
         CallOp,
+        ForeignOp,
         ForOp,
         FuncOp,
         IfOp,

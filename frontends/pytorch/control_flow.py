@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_leaves
 from toroid.dialects import graph
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import Unsupported
 from toroid.dialects.index import Expr
 from toroid.dialects.types import TensorType
-from toroid.frontends.pytorch.builder import Unsupported
 from toroid.frontends.pytorch.externs import result_layouts
 from toroid.frontends.pytorch.operators import Operators
 from toroid.frontends.pytorch.scalars import read_item, truth_tensor

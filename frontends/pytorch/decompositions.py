@@ -11,7 +11,7 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 
 _BEYOND_CORE = """
     _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional _log_softmax
-    _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    _native_batch_norm_legit _native_batch_norm_legit_functional
     elu gelu hardtanh leaky_relu linalg_vector_norm native_batch_norm native_group_norm native_layer_norm
     upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     _unsafe_masked_index _unsafe_masked_index_put_accumulate _upsample_nearest_exact1d _upsample_nearest_exact2d

@@ -15,6 +15,7 @@ from toroid.dialects.errors import CompileError
 from toroid.dialects.index import Expr
 from toroid.dialects.verify import verify
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
+from toroid.frontends.pytorch.policy import Policy
 
 _UNBOUNDED = 1 << 62
 
@@ -30,11 +31,11 @@ def load_exported(path: Path) -> ExportedProgram:
         raise CompileError(f"{path}: PyTorch can't load it: {' '.join(str(error).split())[:200]}") from None
 
 
-def from_exported(program: ExportedProgram) -> ModuleOp:
+def from_exported(program: ExportedProgram, policy: Policy) -> ModuleOp:
     """The user's tensors and symbolic integers are the arguments of `main`. Parameters and buffers are constants."""
     functional = program.run_decompositions({})
     try:
-        imported = import_graph(functional.module(check_guards=False), may_guard=False)
+        imported = import_graph(functional.module(check_guards=False), may_guard=False, policy=policy)
     except UnsupportedGraph as error:
         raise CompileError(f"Toroid does not compile a graph with {error}", error.location) from None
     if imported.constants:

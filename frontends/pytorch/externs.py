@@ -10,10 +10,11 @@ from torch.utils._pytree import tree_leaves
 from xdsl.ir import BlockArgument
 
 from toroid.dialects import graph
+from toroid.dialects.boundary import ExternBase
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.extern import format_size
+from toroid.dialects.graph_builder import Unsupported
 from toroid.dialects.types import Layout, TensorType
-from toroid.frontends.pytorch.builder import Unsupported
 from toroid.frontends.pytorch.metadata import Symbols
 from toroid.frontends.pytorch.operators import Operators
 
@@ -30,7 +31,13 @@ def result_layouts(symbols: Symbols, results: Sequence[torch.Tensor]) -> tuple[l
 
 
 def call_extern(
-    operators: Operators, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], traced: Any, used: Sequence[int]
+    operators: Operators,
+    op: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    traced: Any,
+    used: Sequence[int],
+    kind: type[ExternBase] = graph.ExternOp,
 ) -> list[Term | None]:
     """A term for each leaf of the traced result that is `used`."""
     builder, symbols, leaves = operators.builder, operators.symbols, tree_leaves(traced)
@@ -67,6 +74,6 @@ def call_extern(
     layouts, binds = result_layouts(symbols, [leaves[at] for at in kept])
     types = list(map(TensorType, layouts))
     name = f"higher_order.{op.name()}" if isinstance(op, torch._ops.HigherOrderOperator) else op
-    extern = graph.ExternOp.make([x.value for x in operands], types, call=f"{name}({listed}){selection}", binds=binds)
+    extern = kind.make([x.value for x in operands], types, call=f"{name}({listed}){selection}", binds=binds)
     results = dict(zip(kept, builder.insert(extern), strict=True))
     return [results.get(at) for at in range(len(leaves))]

@@ -24,14 +24,17 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.entry import Entry, build_module
 from toroid.dialects.extern import FUNCTIONALISERS
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported
 from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
+from toroid.frontends.pytorch.collectives import is_collective, lower_collective
 from toroid.frontends.pytorch.control_flow import PLANS, Body, lower_control
 from toroid.frontends.pytorch.externs import call_extern
 from toroid.frontends.pytorch.metadata import Symbols, location_of, own_device
 from toroid.frontends.pytorch.operators import Operators
+from toroid.frontends.pytorch.policy import Policy
 from toroid.frontends.pytorch.scalars import conditions_of, count_chosen, count_distinct, read_item, truth_tensor
+from toroid.frontends.pytorch.user_kernels import call_user_kernel
 
 aten = torch.ops.aten
 _log = logging.getLogger("toroid")
@@ -64,6 +67,7 @@ def import_graph(
     may_guard: bool = True,
     input_views: Mapping[int, tuple[int, Any]] | None = None,
     donated: Sequence[int] = (),
+    policy: Policy | None = None,
 ) -> Imported:
     """`may_guard` is whether new guards on sizes will still be checked. `donated` are inputs that may be spoilt.
 
@@ -72,7 +76,7 @@ def import_graph(
     """
     importer = None
     try:
-        importer = _Importer(module, may_guard)
+        importer = _Importer(module, may_guard, policy or Policy())
         imported = importer.finish(importer.visit_all(), input_views or {})
     except Unsupported as what:
         raise UnsupportedGraph(what, importer.builder.location if importer else None) from None
@@ -99,7 +103,7 @@ def _root(node: Node) -> Node:
 
 
 class _Importer:
-    def __init__(self, module: GraphModule, may_guard: bool, outer: Symbols | None = None) -> None:
+    def __init__(self, module: GraphModule, may_guard: bool, policy: Policy, outer: Symbols | None = None) -> None:
         self.module, self.may_guard = module, may_guard
         self.bodies: dict[tuple[GraphModule, int], tuple[Body, ModuleOp]] = {}
         """By the subgraph, and how many sizes were known at its call."""
@@ -107,7 +111,9 @@ class _Importer:
         leaves = (leaf for node in module.graph.nodes for leaf in tree_leaves(_traced(node)))
         traced = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         self.symbols = Symbols(
-            [_traced(node) for node in self.placeholders], outer.device if outer else own_device(traced), outer
+            [_traced(node) for node in self.placeholders],
+            outer.device if outer else own_device(traced, policy.devices),
+            outer,
         )
         inherited = [SizeType(Expr.of(name)) for name in self.symbols.inherited]
         block = Block(arg_types=[*(argument_type for _, _, argument_type in self.symbols.arguments), *inherited])
@@ -115,7 +121,7 @@ class _Importer:
             block, self.symbols.hints, self.symbols.late, on_gpu=self.symbols.device.type == "cuda"
         )
         fake_mode = next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None) or FakeTensorMode()
-        self.operators = Operators(self.builder, self.symbols, fake_mode, may_guard=may_guard)
+        self.operators = Operators(self.builder, self.symbols, fake_mode, policy, may_guard=may_guard)
         self.terms: dict[Node, Any] = {}
         """A term for each tensor, or a list of them where the node has several results."""
         self.updates: dict[Node, Term] = {}
@@ -159,6 +165,11 @@ class _Importer:
             args = map_arg(node.args, partial(self._argument, bound={}))
             terms = lower_control(self.operators, node.target.name(), args, traced, self._body)
             self.terms[node] = tree_unflatten(terms, tree_structure(traced))
+        elif getattr(node.target, "__name__", None) == "flex_attention":
+            self.terms[node] = tree_unflatten(self._flex_attention(node), tree_structure(traced))
+        elif getattr(node.target, "__name__", None) == "triton_kernel_wrapper_functional":
+            given: Any = map_arg(node.kwargs, partial(self._argument, bound={}))
+            self.terms[node] = call_user_kernel(self.operators, **given)
         elif f"higher_order.{getattr(node.target, '__name__', '')}" in FUNCTIONALISERS:
             args, kwargs = map_arg((node.args, node.kwargs), partial(self._argument, bound={}))
             terms = call_extern(self.operators, node.target, args, kwargs, traced, _used_results(node))
@@ -194,6 +205,8 @@ class _Importer:
             return self._storage_call(node, args, kwargs, used)
         if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
             raise Unsupported(f"{op}, which writes in place")
+        if is_collective(op):
+            return lower_collective(self.operators, op, args, kwargs, traced)
         count_chosen(self.operators, op, args, traced)
         with suppress(Unsupported):  # then the lowering is refused too
             count_distinct(self.operators, op, args, traced)
@@ -204,6 +217,13 @@ class _Importer:
             _log.debug("%s stays an extern call, for want of %s", op, obstacle)
             self._erase_after(last)
         return call_extern(self.operators, op, args, kwargs, traced, used)
+
+    def _flex_attention(self, node: Node) -> list[Term | None]:
+        """As eager's plain formula. The passes then derive the fused kernel, as they do for any attention."""
+        from torch._higher_order_ops.flex_attention import math_attention
+
+        args = map_arg(node.args, partial(self._argument, bound={}))
+        return self.operators.expand(node.target, math_attention, args, _traced(node), _used_results(node))
 
     def _assembly(self, node: Node) -> Term:
         layout, given = self.symbols.layout(_traced(node)), node.kwargs
@@ -216,7 +236,7 @@ class _Importer:
     def _body(self, subgraph: GraphModule) -> Body:
         key = subgraph, len(self.symbols.hints)
         if key not in self.bodies:
-            inner = _Importer(subgraph, self.may_guard, self.symbols)
+            inner = _Importer(subgraph, self.may_guard, self.operators.policy, self.symbols)
             module = inner.finish_body(inner.visit_all())
             module.sym_name = StringAttr(name := f"body{len(self.bodies)}")
             positions = [position for position, _, _ in inner.symbols.arguments]
@@ -241,7 +261,7 @@ class _Importer:
         return self._module(results, {})
 
     def _module(self, results: Sequence[SSAValue], overwrites: Mapping[int, int]) -> ModuleOp:
-        device = str(self.symbols.device) if self.builder.on_gpu else None
+        device = None if self.symbols.device.type == "cpu" else str(self.symbols.device)
         bodies = [module for _, module in self.bodies.values()]
         return build_module(self.builder.block, results, overwrites, self.symbols.hints, device, bodies)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.entry import DEFAULT_HINT
 from toroid.dialects.errors import source_location
+from toroid.dialects.graph_builder import Unsupported
 from toroid.dialects.index import Atom, Call, Expr
 from toroid.dialects.index.symbolic import from_sympy
 from toroid.dialects.types import Layout, SizeType, TensorType
-from toroid.frontends.pytorch.builder import Unsupported
 
 DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
 
@@ -52,13 +52,13 @@ def _innermost_user_line(stack_trace: str) -> LocationAttr:
     return source_location(frames[-1][0], int(frames[-1][1]), 1) if frames else UnknownLoc()
 
 
-def own_device(tensors: Sequence[torch.Tensor]) -> torch.device:
-    """The first GPU that a graph's tensors are on, or else the CPU."""
+def own_device(tensors: Sequence[torch.Tensor], kinds: Collection[str]) -> torch.device:
+    """The first device of these kinds that a graph's tensors are on, or else the CPU."""
     devices = list(dict.fromkeys(tensor.device for tensor in tensors))
-    gpus = [device for device in devices if device.type == "cuda"]
+    gpus = [device for device in devices if device.type in kinds and device.type != "cpu"]
     # On a GPU, attention traces the seeds that it saves as meta tensors.
     for device in devices:
-        if device.type not in ("cpu", "cuda", *["meta"] * bool(gpus)):
+        if device.type not in ("cpu", *kinds, *["meta"] * bool(gpus)):
             raise Unsupported(f"tensors on {device.type}")
     return gpus[0] if gpus else torch.device("cpu")
 

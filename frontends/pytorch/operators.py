@@ -21,16 +21,18 @@ from torch.utils._pytree import tree_leaves, tree_map
 from toroid.dialects import graph
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported
 from toroid.dialects.types import TensorType, layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
 from toroid.frontends.pytorch.decompositions import decompositions
 from toroid.frontends.pytorch.foreach import foreach_decomposition
 from toroid.frontends.pytorch.lowerings import LOWERINGS
 from toroid.frontends.pytorch.lowerings.call import Call
 from toroid.frontends.pytorch.metadata import Symbols
+from toroid.frontends.pytorch.policy import Policy
 
 _signature = functools.cache(inspect.signature)
 
+_CONVOLUTIONS = ("aten.convolution", "aten._convolution", "aten.convolution_backward")
 _FLOAT_FUNCTIONS: Mapping[str, Callable[..., Term]] = {
     "Add": lambda *terms: functools.reduce(Term.__add__, terms),
     "Mul": lambda *terms: functools.reduce(Term.__mul__, terms),
@@ -44,8 +46,10 @@ _FLOAT_FUNCTIONS: Mapping[str, Callable[..., Term]] = {
 
 
 class Operators:
-    def __init__(self, builder: GraphBuilder, symbols: Symbols, fake_mode: FakeTensorMode, *, may_guard: bool) -> None:
-        self.builder, self.symbols, self.fake_mode = builder, symbols, fake_mode
+    def __init__(
+        self, builder: GraphBuilder, symbols: Symbols, fake_mode: FakeTensorMode, policy: Policy, *, may_guard: bool
+    ) -> None:
+        self.builder, self.symbols, self.fake_mode, self.policy = builder, symbols, fake_mode, policy
         self._may_guard = may_guard
         self._terms: dict[int, tuple[torch.Tensor, Term]] = {}
         """By the identity of a fake tensor, which is kept alive beside its term."""
@@ -82,7 +86,10 @@ class Operators:
     ) -> list[Term | None]:
         """A term for each leaf of the traced result, or raise `Unsupported`. `used` lists those that matter."""
         leaves = tree_leaves(traced)
-        lowering = LOWERINGS.get(str(op)) or LOWERINGS.get(str(op.overloadpacket))
+        name, family, users = str(op), str(op.overloadpacket), self.policy.lowerings
+        lowering = users.get(name) or users.get(family) or LOWERINGS.get(name) or LOWERINGS.get(family)
+        if self.builder.on_gpu and self.policy.uses_cudnn and family in _CONVOLUTIONS and family not in users:
+            raise Unsupported("a convolution on a GPU")
         if (moved := self._transfer(op, args, kwargs, leaves)) is not None:
             return [moved]
         if lowering is None or op._schema.is_mutable:  # a decomposition may turn out to write nothing
@@ -97,6 +104,18 @@ class Operators:
                 raise Unsupported(f"these arguments of {op}") from None
             result = lowering(call, *converted, **named)
             terms = [result] if isinstance(result, Term) else list(result)
+        return self._all_as_traced(op, terms, leaves, used)
+
+    def expand(
+        self, op: Any, decomposition: Callable[..., Any], args: Sequence[Any], traced: Any, used: Collection[int]
+    ) -> list[Term | None]:
+        """The same, by a given function of PyTorch operators."""
+        terms = list(map(self.term, tree_leaves(self._traced_call(op, decomposition, args, {}))))
+        return self._all_as_traced(op, terms, tree_leaves(traced), used)
+
+    def _all_as_traced(
+        self, op: Any, terms: Sequence[Term | None], leaves: Sequence[Any], used: Collection[int] | None
+    ) -> list[Term | None]:
         if len(terms) != len(leaves):
             raise Unsupported(f"{op}, whose decomposition has other results")
         return [
@@ -156,14 +175,18 @@ class Operators:
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         decomposition = decompositions().get(op) or foreach_decomposition(op) or op.decompose
+        return self._traced_call(op, decomposition, args, kwargs)
+
+    def _traced_call(
+        self, op: Any, decomposition: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         if op in self._expanding:
             raise Unsupported(str(op))
         self._expanding.add(op)
         try:
             with self._tracing():
-                result = decomposition(
-                    *(list(x) if isinstance(x, list) else x for x in args), **kwargs
-                )  # FX freezes lists
+                thawed = (list(x) if isinstance(x, list) else x for x in args)  # FX freezes lists
+                result = decomposition(*thawed, **kwargs)
         except (RuntimeError, AssertionError, IndexError, TypeError, ValueError) as error:
             # Eager accepted this call when it was traced, so the decomposition is what falls short.
             raise Unsupported(f"{op} ({error})") from error

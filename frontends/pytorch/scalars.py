@@ -10,8 +10,8 @@ import torch
 from toroid.dialects import graph
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of
 from toroid.dialects.index import Expr, maximum
-from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of
 from toroid.frontends.pytorch.lowerings.groups import runs
 from toroid.frontends.pytorch.metadata import Symbols
 from toroid.frontends.pytorch.operators import Operators

@@ -20,14 +20,11 @@ from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.verify import verify
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
+from toroid.frontends.pytorch.policy import Policy
 
 
-def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
-    """The graph-dialect module that computes `function(*args)`, for tensors of these sizes and strides.
-
-    The tensors among `args`, in order, are the arguments of `main`. Everything else is fixed as it is now:
-    numbers, and the tensors that the function closes over, such as a module's parameters.
-    """
+def trace(function: Callable[..., Any], args: Sequence[Any], policy: Policy | None = None) -> ModuleOp:
+    """What `toroid.from_torch` does."""
     if not isinstance(args, list | tuple):
         raise TypeError(f"args must be a tuple or a list of the function's arguments, not {type(args).__name__}")
     leaves, structure = tree_flatten(tuple(args))
@@ -46,7 +43,7 @@ def from_torch(function: Callable[..., Any], args: Sequence[Any]) -> ModuleOp:
         functional = _trace(torch.func.functionalize(torch.fx.Interpreter(eager).run), tensors)
     functional.graph.eliminate_dead_code()
     try:
-        imported = import_graph(functional, input_views=_input_views(eager))
+        imported = import_graph(functional, input_views=_input_views(eager), policy=policy)
     except UnsupportedGraph as error:
         raise CompileError(f"Toroid does not compile a graph with {error}", error.location) from None
     if imported.constants:

@@ -7,6 +7,7 @@ function table does.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toroid.dialects.target import Gpu, Target
@@ -117,6 +118,36 @@ class Choices(CpuChoices, GpuChoices):
     def fusion_score(self, candidate: FusionCandidate) -> float:
         """Of the nests that one could join, the highest goes first."""
         return (candidate.bytes_saved - candidate.bytes_held / 4) * (2 if candidate.vertical else 1)
+
+    def is_doubtful(self, candidate: FusionCandidate) -> bool:
+        """Whether `autotune` should race a fusion against the two nests apart."""
+        return candidate.demotes_axes and (candidate.crosses_rows or not candidate.vertical)
+
+    def is_worth_tuning(self, work: int) -> bool:
+        return work >= 1 << 20
+
+    def allows(self, template: str, configuration: object, on_gpu: bool) -> bool:
+        """Whether this device may use a configuration that a template offers."""
+        if on_gpu and isinstance(configuration, GpuTile):
+            return configuration.warps * self.gpu.warp_size <= 1024
+        return True
+
+    def merges_products(self, shapes: Sequence[MatmulShape], frozen: bool, on_gpu: bool) -> bool:
+        """Whether products of one left operand become one. Those with few rows or columns are mostly overhead."""
+        small = all(shape.m < 4 or shape.n * shape.element_bytes < self.target.vector_bytes for shape in shapes)
+        return frozen and small and not on_gpu
+
+    def recomputes_product(self, shape: MatmulShape, on_gpu: bool) -> bool:
+        """Whether each of several products computes the one before it again, so that none of them stores it."""
+        return shape.m * shape.n * shape.element_bytes >= 1 << 22
+
+    def leaves_product_to_library(self, shape: MatmulShape, has_epilogue: bool, on_gpu: bool) -> bool:
+        """Toroid's own have not been measured against cuBLAS. A batched one may be a part of attention."""
+        return on_gpu and not has_epilogue and shape.batch == 1
+
+    def collectives_in_flight(self) -> int:
+        """The most to start before waiting for the first. Each holds its buffers meanwhile."""
+        return 4
 
     def split_factor(self, shape: ReductionShape, on_gpu: bool) -> int:
         """Into how many independent pieces to cut each reduction, for a second stage to combine."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toroid.dialects.target import Target
 
@@ -97,6 +97,18 @@ class CpuChoices:
             _ceildiv(self.target.cores, second.batch),
         )
         return _ceildiv(second.m, strips) if second.m >= 8 * strips else 0
+
+    def matmul_alternatives(self, shape: MatmulShape, guess: MatmulBlocking) -> list[MatmulBlocking]:
+        """For `autotune` to race against the guess. They keep its panels, which may have been packed already."""
+        lanes, high = self.target.vector_bytes // shape.element_bytes, guess.tile_rows * guess.row_tiles
+        shorter = max(guess.tile_rows - 1, 1)
+        others = [
+            replace(guess, depth=min(2 * guess.depth, _ceildiv(shape.k, lanes) * lanes)),
+            replace(guess, column_tiles=min(2 * guess.column_tiles, _ceildiv(shape.n, guess.tile_columns))),
+            replace(guess, row_tiles=_ceildiv(guess.row_tiles, 2)),
+            replace(guess, tile_rows=shorter, row_tiles=_ceildiv(high, shorter)),
+        ]
+        return [each for each in dict.fromkeys(others) if each != guess]
 
     def matmul_blocking(self, shape: MatmulShape) -> MatmulBlocking | None:
         """None leaves the product to the ordinary vectoriser, which packs nothing."""

@@ -124,6 +124,19 @@ class GpuChoices:
             tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns > 64 * 128 else 4, stages))
         return tiles
 
+    def product_rows(self, first: MatmulShape, second: MatmulShape) -> int:
+        """How many rows a program takes through two products: a power of two. Zero stores the first product whole."""
+        narrow = max(first.k, second.n) <= 128 and first.n >= 4 * max(first.k, second.n)
+        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), 32)
+
+    def strip_tiles(self, rows: int) -> list[GpuTile]:
+        """Each is those rows, by so many columns of the first product."""
+        return [GpuTile((rows, columns), warps, 2) for columns, warps in ((32, 8), (64, 8), (32, 4))]
+
+    def leaves_convolutions_to_library(self) -> bool:
+        """Otherwise they are products of windows, as on a CPU. They always are under `fallback="error"`."""
+        return True
+
     def shares_launch(self, programs: int) -> bool:
         """Whether a kernel is so small that its launch costs as much as its work."""
         return programs <= 8 * self.gpu.multiprocessors

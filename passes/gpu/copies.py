@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from toroid.dialects import host
 from toroid.dialects.entry import Entry
 from toroid.dialects.types import Layout, TensorType, layout_of
-from toroid.passes.context import choices_of
+from toroid.passes.context import settings_of
 from toroid.passes.gpu.tile import TileForGpu
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.rewriting import replace
@@ -28,7 +28,7 @@ class LaunchCopies(ModulePass):
     name = "launch-copies"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, outliner = Entry(op), TileForGpu().outliner(op, choices_of(ctx))
+        entry, outliner = Entry(op), TileForGpu().outliner(op, settings_of(ctx))
         for copy in entry.block.ops:
             if isinstance(copy, host.CopyOp) and not (layout := layout_of(copy.source)).device:
                 order = _outermost_first(layout, entry)

@@ -1,4 +1,4 @@
-"""The three ways to lay a nest out on a GPU: pointwise, as reductions, and as a matmul.
+"""The ways to lay a nest out on a GPU: pointwise, as reductions, as a matmul, and in strips.
 
 Each knows whether it applies, asks `Choices` for tiles, and builds a kernel's grid and body for one of them.
 """
@@ -9,24 +9,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 
-from toroid.dialects import elem, kernel, loop
+from toroid.dialects import kernel, loop
 from toroid.dialects.dtypes import DType
 from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Axis, count
-from toroid.dialects.index import Expr
+from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.kernel import LANES
-from toroid.dialects.op import yielded
 from toroid.dialects.types import dtype_of, layout_of
-from toroid.passes.builder import Values
 from toroid.passes.choices import Choices, GpuTile, ReductionForm, ReductionShape
 from toroid.passes.choices.gpu import power_of_two_above
+from toroid.passes.context import PassContext, supports
+from toroid.passes.gpu.dot import along, factors, tile_of_product
+from toroid.passes.gpu.strips import StripTiler, steps_of, strip_rows
 from toroid.passes.gpu.tiler import GpuTiler, placed
-from toroid.passes.kernel.builder import Scope
 from toroid.passes.kernel.grid import Grid
-from toroid.passes.kernel.sweep import Sweep
+from toroid.passes.kernel.template import Site, Template, offers
 from toroid.passes.loop.analysis import accesses, runs_along_memory, typical_step, unit_axes, work
 from toroid.passes.loop.products import Product
 
@@ -36,13 +37,16 @@ _LONGEST_SERIAL_LOOP = 9
 
 @dataclass
 class Schedule(ABC):
+    name: ClassVar[str]
+    tiler_type: ClassVar[type[GpuTiler]] = GpuTiler
+
     nest: loop.NestOp
     entry: Entry
     choices: Choices
 
     @cached_property
     def tiles(self) -> list[GpuTile]:
-        return list(dict.fromkeys(self.offered_tiles()))
+        return [tile for tile in dict.fromkeys(self.offered_tiles()) if self.choices.allows(self.name, tile, True)]
 
     @abstractmethod
     def offered_tiles(self) -> list[GpuTile]: ...
@@ -66,13 +70,20 @@ class Schedule(ABC):
         return max(min(large, default=4), 2)
 
 
-def schedule_for(nest: loop.NestOp, entry: Entry, choices: Choices, *, deterministic: bool) -> Schedule:
+def schedule_for(nest: loop.NestOp, entry: Entry, context: PassContext, *, deterministic: bool) -> Schedule:
+    choices = context.choices
+    special: list[Schedule] = [FromTemplate(nest, entry, choices, each) for each in context.templates]
+    special += (
+        []
+        if any(op.may_collide for op in nest.updates())
+        else [Matmul(nest, entry, choices), Strips(nest, entry, choices)]
+    )
+    if supports(context, "templates") and (found := next((each for each in special if each.tiles), None)):
+        return found
     if updates := [op for op in nest.updates() if op.may_collide]:
         racing = not deterministic and all(map(_may_race, updates)) and not any(map(_is_ordered, nest.walk()))
         loops = [op for op in loop.enclosing(updates[0]) if isinstance(op, loop.ForOp)]
         return Pointwise(nest, entry, choices, loops if racing and len(updates) == len(nest.results) == 1 else [])
-    if nest.contraction() is not None and (matmul := Matmul(nest, entry, choices)).tiles:
-        return matmul
     sorts = any(isinstance(op, loop.SortOp) for op in nest.walk())
     wide = _loops_for_lanes(nest.block, entry, 0 if sorts else _LONGEST_SERIAL_LOOP)
     return Reductions(nest, entry, choices, wide) if wide or sorts else Pointwise(nest, entry, choices, [])
@@ -116,6 +127,8 @@ def _across_programs(axes: Sequence[Axis], width: int, lane: int, grid: Grid) ->
 class Pointwise(Schedule):
     """All axes are counted through as one, unless tensors run along different ones. Each of those gets a lane."""
 
+    name: ClassVar = "pointwise"
+
     scattering: list[loop.ForOp]
 
     @cached_property
@@ -152,6 +165,8 @@ class Pointwise(Schedule):
 @dataclass
 class Reductions(Schedule):
     """The nest's own axes run along `lane1`, and those of its long inner loops along `lane0`."""
+
+    name: ClassVar = "reductions"
 
     loops: list[loop.Loop]
 
@@ -211,6 +226,8 @@ class Reductions(Schedule):
 class Matmul(Schedule):
     """A program takes a block of the product, with a `kernel.dot` for each slice of k."""
 
+    name: ClassVar = "matmul"
+
     def offered_tiles(self) -> list[GpuTile]:
         product = Product.of(self.nest)
         if product is None or dtype_of(product.op.result) is not DType.F32:
@@ -218,44 +235,52 @@ class Matmul(Schedule):
         if any(isinstance(inner, loop.LocalOp | loop.SortOp) for inner in self.nest.walk()):
             return []
         shape = product.shape(self.entry)
-        return self.choices.matmul_tiles(replace(shape, element_bytes=dtype_of(_factors(product.op)[0]).size))
+        return self.choices.matmul_tiles(replace(shape, element_bytes=dtype_of(factors(product.op)[0]).size))
 
     def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
-        roles, builder = Product.of(self.nest), tiler.builder
+        roles, (height, width, depth) = Product.of(self.nest), tile.shape
         assert roles is not None
-        op, m, n, k, (height, width, depth) = roles.op, roles.m, roles.n, roles.k, tile.shape
         _across_programs(roles.batch, 1, 0, grid)
-        top, left = grid.add(m.extent.ceildiv(height)) * height, grid.add(n.extent.ceildiv(width)) * width
-
-        def along(scope: Scope, axis: Axis, start: Expr, size: int, lane: int) -> Scope:
-            scope = scope.with_lane(lane, size).at(axis.name, start + LANES[lane])
-            return scope.masked([axis.extent - 1 - start - LANES[lane]] if axis.extent % size != 0 else [])
-
-        def factor(block: Block, value: SSAValue, outer: Scope, front: Expr, lane: int) -> SSAValue:
-            scope = along(outer, k, front, depth, lane)
-            tiler.block(block, scope)
-            zero = builder.constant(0, dtype_of(value))
-            return builder.broadcast(
-                builder.where(scope.masks[len(outer.masks) :], scope, tiler.values[value], zero), scope.tile
-            )
-
-        def multiply(scope: Scope, state: Values) -> Values:
-            front, (lhs, rhs) = scope.axes["$slice"] * depth, _factors(op)
-            operands = [
-                factor(op.lhs.block, lhs, along(scope, m, top, height, 1), front, 0),
-                factor(op.rhs.block, rhs, along(scope, n, left, width, 0), front, 1),
-            ]
-            return builder.insert(kernel.DotOp.make([*operands, state[0]], [state[0].type])).results
-
-        slices = Sweep(Axis("$slice", k.extent.ceildiv(depth)), peel=False)
-        (product,) = slices.build(builder, grid.scope, [builder.constant(0, DType.F32, (height, width))], multiply)
-        tiler.given[op] = lambda scope: product
-        tiler.block(self.nest.block, along(along(grid.scope, m, top, height, 1), n, left, width, 0))
+        top, left = grid.add(roles.m.extent.ceildiv(height)) * height, grid.add(roles.n.extent.ceildiv(width)) * width
+        scope = along(along(grid.scope, roles.m, top, height, 1), roles.n, left, width, 0)
+        product = tile_of_product(roles.op, tiler, scope, depth)
+        tiler.given[roles.op] = lambda _: product
+        tiler.block(self.nest.block, scope)
 
 
-def _factors(op: loop.ContractOp) -> list[SSAValue]:
-    """The operands, from before they are widened if both are f16 or both bf16: tensor cores take those as they are."""
-    wide = [yielded(region.block)[0] for region in op.regions]
-    casts = [value.owner for value in wide]
-    narrow = [each.operands[0] for each in casts if isinstance(each, elem.ApplyOp) and each.FUNCTION.name == "cast"]
-    return narrow if [dtype_of(value) for value in narrow] in ([DType.F16] * 2, [DType.BF16] * 2) else wide
+@dataclass
+class Strips(Schedule):
+    """A program takes a strip of rows through several products; see `strips.py`."""
+
+    name: ClassVar = "strips"
+    tiler_type: ClassVar = StripTiler
+
+    def offered_tiles(self) -> list[GpuTile]:
+        rows = strip_rows(self.nest)
+        return [] if rows is None else self.choices.strip_tiles(rows)
+
+    def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
+        assert isinstance(tiler, StripTiler)
+        rows, tiler.width = tile.shape
+        _across_programs(self.nest.axes.data, 1, 0, grid)
+        scope = grid.scope
+        for step in steps_of(self.nest):
+            scope = along(scope, step.axes.data[0], ZERO, rows, 1)
+        tiler.block(self.nest.block, scope)
+
+
+@dataclass
+class FromTemplate(Schedule):
+    """One of the user's."""
+
+    template: Template[GpuTile]
+
+    @cached_property
+    def tiles(self) -> list[GpuTile]:
+        return self.offered_tiles()
+
+    def offered_tiles(self) -> list[GpuTile]:
+        return [tile for _, tile in offers([self.template], Site(self.nest, self.entry, self.choices), on_gpu=True)]
+
+    def build(self, tile: GpuTile, tiler: GpuTiler, grid: Grid) -> None:
+        self.template.build(Site(self.nest, self.entry, self.choices), tile, tiler, grid)

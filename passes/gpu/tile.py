@@ -24,13 +24,14 @@ from xdsl.passes import ModulePass
 from toroid.dialects import kernel, loop
 from toroid.dialects.dtypes import DType
 from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import count
 from toroid.dialects.types import BufferType, Layout, layout_of
 from toroid.passes import rewriting
-from toroid.passes.choices import Choices, GpuTile
-from toroid.passes.context import choices_of
+from toroid.passes.choices import GpuTile
+from toroid.passes.context import PassContext, settings_of
 from toroid.passes.gpu.schedules import Schedule, schedule_for
-from toroid.passes.gpu.tiler import GpuBuilder, GpuTiler
+from toroid.passes.gpu.tiler import GpuBuilder
 from toroid.passes.kernel.grid import Grid
 from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, description, in_place_pairs, name_buffers
 from toroid.passes.loop.analysis import accesses, address, has_inner_loops, ranges_of
@@ -46,14 +47,15 @@ class TileForGpu(ModulePass):
     deterministic: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.outliner(op, choices_of(ctx)).run()
+        self.outliner(op, settings_of(ctx)).run()
 
-    def outliner(self, module: ModuleOp, choices: Choices) -> Outliner:
-        return Outliner(module, partial(self._tile, Entry(module), choices))
+    def outliner(self, module: ModuleOp, context: PassContext) -> Outliner:
+        return Outliner(module, partial(self._tile, Entry(module), context))
 
-    def _tile(self, entry: Entry, choices: Choices, nest: loop.NestOp, inputs: Sequence[SSAValue]) -> Tiled:
-        schedule = schedule_for(nest, entry, choices, deterministic=self.deterministic)
-        tiles = schedule.tiles
+    def _tile(self, entry: Entry, context: PassContext, nest: loop.NestOp, inputs: Sequence[SSAValue]) -> Tiled:
+        schedule = schedule_for(nest, entry, context, deterministic=self.deterministic)
+        if not (tiles := schedule.tiles):
+            raise CompileError("tile-triton: Choices.allows refuses every configuration of this nest", nest)
         first, *others = [_kernel(schedule, tile, inputs) for tile in (tiles if self.autotune else tiles[:1])]
         alike = [each for each in others if each.block.arg_types == first.block.arg_types and not first.is_cooperative]
         extra = [layout_of(buffer) for buffer in first.block.args[len(inputs) + len(nest.results) :]]
@@ -71,7 +73,8 @@ def _kernel(schedule: Schedule, tile: GpuTile, inputs: Sequence[SSAValue]) -> ke
     builder = GpuBuilder(schedule.entry.sizes, buffer_types(nest, inputs))
     builder.location = nest.location
     buffers, ranges = dict(zip([*inputs, *nest.block.args], builder.body.args, strict=True)), ranges_of(nest)
-    tiler, grid = GpuTiler(builder, buffers, {each: address(each, ranges) for each in accesses(nest)}), Grid(builder)
+    addresses = {each: address(each, ranges) for each in accesses(nest)}
+    tiler, grid = schedule.tiler_type(builder, buffers, addresses), Grid(builder)
     if (semaphores := schedule.semaphores(tile)) is not None:
         counters = BufferType(Layout.of(DType.I32, [semaphores]))
         builder.body.insert_arg(counters, len(inputs))

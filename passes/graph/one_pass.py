@@ -27,7 +27,7 @@ from toroid.dialects.graph import shape_of
 from toroid.dialects.index import ZERO, Expr, product
 from toroid.dialects.types import TensorType, dtype_of, layout_of
 from toroid.passes.choices import ReductionShape
-from toroid.passes.context import choices_of
+from toroid.passes.context import choices_of, supports
 from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.rewriting import insert_before, replace, replace_results
 
@@ -40,7 +40,7 @@ class OnePassReductions(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
-        for total in list(entry.block.ops):
+        for total in list(entry.block.ops) if supports(ctx, "tuple-reductions") else ():
             if not isinstance(total, graph.ReduceOp) or total.kind.data != "add" or total.parent is None:
                 continue
             shape, dims = shape_of(total.operands[0]), total.dims.data

@@ -29,12 +29,17 @@ from toroid.dialects.errors import CompileError
 from toroid.dialects.memory_plan import spare_arguments
 from toroid.dialects.op import Op
 from toroid.dialects.types import BufferType, Layout, TensorType, layout_of
+from toroid.passes.context import supports
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
 _HOST_TWINS: dict[type[Operation], type[Op]] = {
     graph.EmptyOp: host.AllocOp,
     graph.LiteralOp: host.LiteralOp,
     graph.ExternOp: host.ExternOp,
+    graph.CollectiveOp: host.CollectiveOp,
+    graph.WaitOp: host.WaitOp,
+    graph.InspectOp: host.InspectOp,
+    kernel.ForeignOp: host.ForeignOp,
     graph.SeedOp: host.SeedOp,
     graph.TransferOp: host.TransferOp,
     graph.ItemOp: host.ItemOp,
@@ -58,7 +63,7 @@ class Bufferize(ModulePass):
         types = [*entry.block.arg_types, *(t for each in entry.block.ops for t in each.result_types)]
         if any(isinstance(each, TensorType) for each in types):
             _drop_barriers(entry)
-            _Bufferizer(entry).run()
+            _Bufferizer(entry, in_place=supports(ctx, "in-place")).run()
             _free_after_last_use(entry)
 
 
@@ -74,8 +79,8 @@ def _as_buffer(value_type: Attribute) -> Attribute:
 
 
 class _Bufferizer:
-    def __init__(self, entry: Entry) -> None:
-        self.entry = entry
+    def __init__(self, entry: Entry, *, in_place: bool) -> None:
+        self.entry, self.in_place = entry, in_place
         for argument in entry.block.args:
             Rewriter.replace_value_with_new_type(argument, _as_buffer(argument.type))
         self.buffers: dict[SSAValue, SSAValue] = {argument: argument for argument in entry.block.args}
@@ -152,7 +157,8 @@ class _Bufferizer:
 
     def _may_overwrite(self, op: kernel.CallOp, result: OpResult, victim: SSAValue) -> bool:
         dead = self.position[self.last_user.get(victim, op)] <= self.position[op]
-        return dead and all((result.index, at) in op.pairs for at, value in enumerate(op.operands) if value is victim)
+        reads = (at for at, value in enumerate(op.operands) if value is victim)
+        return dead and all(self.in_place and (result.index, at) in op.pairs for at in reads)
 
     def _alloc(self, like: SSAValue, before: Operation) -> SSAValue:
         alloc = host.AllocOp.make([], [BufferType(layout_of(like))])

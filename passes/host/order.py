@@ -53,7 +53,8 @@ class OrderKernels(ModulePass):
 class Dependences:
     """Which ops of `main` must run before which."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, floating: tuple[type[Operation], ...] = ()) -> None:
+        """The `floating` kinds of op need not keep their place among the effects."""
         self.entry = entry
         self.ops = list(entry.block.ops)[:-1]
         self.position = {op: at for at, op in enumerate(self.ops)}
@@ -67,7 +68,7 @@ class Dependences:
         for op in self.ops:
             earlier = [x.op for x in self.reads[op] if isinstance(x, OpResult)] + binder
             earlier += (each for x in op.results if x in overwritten for each in self.readers[overwritten[x]])
-            if not is_pure(op) or isinstance(op, LibraryCall):
+            if (not is_pure(op) or isinstance(op, LibraryCall)) and not isinstance(op, floating):
                 earlier, effect = earlier + effect, [op]
                 binder = [op] if op in entry.binders.values() or (binder and not op.results) else binder
             self.before[op] = list(dict.fromkeys(earlier))

@@ -23,7 +23,7 @@ from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr
-from toroid.passes.context import choices_of, remark
+from toroid.passes.context import choices_of, remark, supports
 from toroid.passes.kernel.bodies import move_body, unused_name
 from toroid.passes.kernel.outline import name_buffers
 from toroid.passes.rewriting import erase, insert_before, replace_results
@@ -39,6 +39,8 @@ class CombineLaunches(ModulePass):
     name = "combine-launches"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not supports(ctx, "foreach"):
+            return
         entry, kernels, choices = Entry(op), kernel.kernels_of(op), choices_of(ctx)
         small = {
             name

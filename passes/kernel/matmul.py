@@ -15,6 +15,7 @@ through the ordinary tiler, so any fused code works in them. While a block is mu
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
@@ -41,14 +42,6 @@ _FAR_BYTES = 1024
 """Elements this far apart compete for a few sets of the cache."""
 
 
-def schedule_for(owner: loop.Loop, planner: Planner, tiler: Tiler) -> MatmulSchedule | None:
-    product = Product.of(owner)
-    if product is None or any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in owner.block.walk()):
-        return None
-    blocking = planner.choices.matmul_blocking(product.shape(planner.entry))
-    return None if blocking is None else MatmulSchedule(product, blocking, planner, tiler)
-
-
 def _part(axis: Axis, start: Expr, most: int, width: int = 1, lane: int = 0) -> Sweep:
     """The positions of an axis from `start`, which is a multiple of `most`."""
     extent = axis.extent
@@ -59,13 +52,8 @@ def _part(axis: Axis, start: Expr, most: int, width: int = 1, lane: int = 0) -> 
 
 class MatmulSchedule:
     def __init__(self, product: Product, blocking: MatmulBlocking, planner: Planner, tiler: Tiler) -> None:
-        self.product, self.op, self.planner, self.tiler, self.builder = (
-            product,
-            product.op,
-            planner,
-            tiler,
-            tiler.builder,
-        )
+        self.product, self.op, self.planner = product, product.op, planner
+        self.tiler, self.builder = tiler, tiler.builder
         self.m, self.n, self.k = product.m, product.n, product.k
         self.dtype = dtype_of(self.op.result)
         self.lanes = planner.choices.target.vector_bytes // self.dtype.size
@@ -162,15 +150,15 @@ class MatmulSchedule:
 
         sweep_all(self.builder, sweeps, scope, (), step)
 
-    def _only_if(self, condition: Expr, scope: Scope, body: Callable[[Scope], object]) -> None:
+    def _only_if(self, conditions: Sequence[Expr], scope: Scope, body: Callable[[Scope], object]) -> None:
         def then() -> Values:
-            body(scope.assuming([condition]))
+            body(scope.assuming(needed))
             return ()
 
-        if scope.ranges.proves(condition):
+        if not (needed := [condition for condition in conditions if not scope.ranges.proves(condition)]):
             body(scope)
-        elif not scope.ranges.refutes(condition):
-            self.builder.branch([condition], then, tuple)
+        elif not any(map(scope.ranges.refutes, needed)):
+            self.builder.branch(needed, then, tuple)
 
     def _front(self, scope: Scope) -> Expr:
         """Where the current slice of k starts."""
@@ -193,11 +181,11 @@ class MatmulSchedule:
                 self._pack_band(self.band, inside)
             last_slice = inside.axes["$slice"] + 1 - self.slices.extent
             if self.epilogue.rows is None:
-                self._only_if(last_slice, inside, self._prefetch_epilogue)
-            self._each([panels], inside, self._register_tile)
+                self._only_if([last_slice], inside, self._prefetch_epilogue)
+            self._each([panels], inside, self._register_tile_if_used)
             if self.epilogue.rows is None:
                 rows = _part(self.m, self._first_row(inside), self.rows)
-                self._only_if(last_slice, inside, lambda last: self._finish(rows, last))
+                self._only_if([last_slice], inside, lambda last: self._finish(rows, last))
 
         def one_slice(inside: Scope) -> None:
             if (packed := self.panels) is not None:
@@ -231,9 +219,8 @@ class MatmulSchedule:
 
         if self.n.extent % self.columns != 0:  # stale columns would go unused, but subnormals among them are slow
             cells = Sweep(Axis("$cell", Expr.of(self.depth * self.columns)), self.lanes)
-            self._only_if(
-                first + self.columns - self.n.extent - 1, scope, lambda last: self._each([cells], last, clear)
-            )
+            overhang = first + self.columns - self.n.extent - 1
+            self._only_if([overhang], scope, lambda last: self._each([cells], last, clear))
         columns = _part(self.n, first, self.columns, self.lanes)
         by_row, square = (
             self.planner.body_time(block.ops, Vector(self.n, self.lanes, rows)) for rows in (None, self.k)
@@ -272,6 +259,18 @@ class MatmulSchedule:
                 self.builder.store(value, band, self._band_offset(LANES[0], inside.axes[self.k.name] - front), inside)
 
             self._each([_part(self.k, front, self.depth)], wide, copy_all)
+
+    def _register_tile_if_used(self, scope: Scope) -> None:
+        """A tile that the epilogue's mask rules out, such as one above a causal diagonal, is never computed."""
+        first = {self.m.name: self._first_row(scope), self.n.name: self.left + scope.axes["$panel"] * self.columns}
+        lengths = {self.m.name: self.rows, self.n.name: self.columns}
+        known, conditions = {*self.builder.sizes, *scope.axes, *first}, []
+        for condition in self.product.mask():
+            steps = {name: (condition.stride(name) or ZERO).constant for name in first if name in condition.names}
+            if steps and all(steps.values()) and condition.names <= known:
+                corner = {name: first[name] + (lengths[name] - 1) * (step > 0) for name, step in steps.items() if step}
+                conditions.append(replace(scope, axes={**scope.axes, **corner}).index(condition))
+        self._only_if(conditions, scope, self._register_tile)
 
     def _register_tile(self, scope: Scope) -> None:
         builder, front, panel = self.builder, self._front(scope), scope.axes["$panel"]
@@ -370,4 +369,4 @@ class MatmulSchedule:
                     load, inside.at(self.k.name, front + k).at(self.n.name, left + n).index(offset), self.columns
                 )
 
-        self._only_if(units - 1 - first, scope, fetch)
+        self._only_if([units - 1 - first], scope, fetch)

@@ -8,7 +8,7 @@ code around it is scalar, as for row sums. The plan with the lowest estimated ti
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -48,8 +48,9 @@ class _Varying:
 
 
 class Planner:
-    def __init__(self, nest: loop.NestOp, entry: Entry, choices: Choices) -> None:
-        self.entry, self.choices = entry, choices
+    def __init__(self, nest: loop.NestOp, entry: Entry, choices: Choices, widths: Sequence[int] = ()) -> None:
+        """`widths` stand in for those that `Choices` offers."""
+        self.entry, self.choices, self.widths = entry, choices, widths
         self.ranges = ranges_of(nest)
         self.addresses = {access: address(access, self.ranges) for access in accesses(nest)}
         self.products = [op.result for op in nest.walk() if isinstance(op, loop.ContractOp)]
@@ -103,7 +104,7 @@ class Planner:
             return []
         leaves = [inner for inner in inside if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
         cost = max(sum(map(op_cost, leaf.walk())) for leaf in leaves)
-        widths = self.choices.vector_widths(self.element_bytes, cost)
+        widths = self.widths or self.choices.vector_widths(self.element_bytes, cost)
         axes = op.axes.data[::-1]
         candidates = [Vector(axis, width) for axis in axes for width in widths]
         if isinstance(op, loop.NestOp) and not has_inner_loops(op) and 2 <= self.lanes <= 16:

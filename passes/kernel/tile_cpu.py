@@ -1,18 +1,23 @@
 """Tile and vectorise each nest for a CPU, as a kernel. Nests that are alike share one.
 
-                                      kernel.func @kernel0(%x, %out) grid (p < 64) {
+                                      kernel.func @exp_0(%x, %out) grid (p < 64) {
 %y = loop.nest (i < 64, j < 40)         kernel.for t = 0 to 2 {
   store exp(%x[i, j]) ...        =>       ... kernel.load %x[40*p + 16*t + lane0] : f32<16> ...
                                         }
                                         ... kernel.load %x[40*p + lane0 + 32] if (lane0 < 8) ...
                                       }
-                                      %y = kernel.call @kernel0(%x)
+                                      %y = kernel.call @exp_0(%x)
+
+A nest goes to the first template that offers a configuration: the user's, and then those of `cpu_templates.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,19 +26,21 @@ from xdsl.passes import ModulePass
 
 from toroid.dialects import kernel, loop
 from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import count
 from toroid.passes import rewriting
-from toroid.passes.choices import Choices
-from toroid.passes.context import choices_of
+from toroid.passes.context import PassContext, settings_of, supports
 from toroid.passes.kernel.builder import KernelBuilder
+from toroid.passes.kernel.cpu_templates import Matmul, Vectors, schedule_inner_products
 from toroid.passes.kernel.grid import Grid
-from toroid.passes.kernel.matmul import schedule_for
-from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, in_place_pairs, name_buffers
-from toroid.passes.kernel.plan import Planner
-from toroid.passes.kernel.sweep import sweep_all
+from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, description, in_place_pairs, name_buffers
+from toroid.passes.kernel.template import Site, Template, offers
 from toroid.passes.kernel.tiler import Tiler
 from toroid.passes.kernel.versions import specialised, tiny_sizes, with_version
 from toroid.passes.loop.analysis import work
+from toroid.passes.tuning import fastest, is_tuning
+
+Offer = tuple[Template[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -43,51 +50,48 @@ class TileForCpu(ModulePass):
     name = "tile-cpu"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices = Entry(op), choices_of(ctx)
+        self._tile_all(settings_of(ctx), None, op)
+
+    def _tile_all(self, context: PassContext, forced: Offer | None, module: ModuleOp) -> None:
+        entry = Entry(module)
 
         def tile(nest: loop.NestOp, inputs: Sequence[SSAValue]) -> Tiled:
-            function = _kernel(nest, inputs, entry, choices)
-            if sizes := tiny_sizes(nest, entry, choices):
-                function = with_version(
-                    function, _kernel(*specialised(nest, inputs, sizes), entry, choices), sizes, entry
-                )
+            site = Site(nest, entry, context.choices)
+            function = _kernel(site, inputs, forced or self._best(site, context))
+            if sizes := tiny_sizes(nest, entry, context.choices):
+                copy, stand_ins = specialised(nest, inputs, sizes)
+                special = Site(copy, entry, context.choices)
+                version = _kernel(special, stand_ins, _offers(special, context, 1)[0])
+                function = with_version(function, version, sizes, entry)
             return Tiled([function], in_place_pairs(nest, inputs))
 
-        Outliner(op, tile).run()
+        Outliner(module, tile).run()
+
+    def _best(self, site: Site, context: PassContext) -> Offer:
+        tunes = context.tuner is not None and is_tuning(context, site.entry.estimate(work(site.nest)))
+        named = {f"{each[0].name} {each[1]}": each for each in _offers(site, context, None if tunes else 1)}
+        candidates = {label: partial(self._tile_all, context, offer) for label, offer in named.items()}
+        subject = f"{description(site.nest)} over {site.nest.axes.short()}"
+        return named[fastest(context, self, subject, site.entry, [site.nest], candidates)]
 
 
-def _kernel(nest: loop.NestOp, inputs: Sequence[SSAValue], entry: Entry, choices: Choices) -> kernel.FuncOp:
-    tensors = [*inputs, *nest.block.args]
-    builder = KernelBuilder(entry.sizes, buffer_types(nest, inputs))
+def _offers(site: Site, context: PassContext, most: int | None) -> list[Offer]:
+    templates = [*context.templates, Matmul()] if supports(context, "templates") else []
+    if not (found := list(islice(offers([*templates, Vectors()], site, on_gpu=False), most))):
+        raise CompileError("tile-cpu: Choices.allows refuses every configuration of this nest", site.nest)
+    return found
+
+
+def _kernel(site: Site, inputs: Sequence[SSAValue], offer: Offer) -> kernel.FuncOp:
+    nest, (template, configuration) = site.nest, offer
+    builder = KernelBuilder(site.entry.sizes, buffer_types(nest, inputs))
     builder.location = nest.location
     name_buffers(builder.body.args, len(inputs))
-    planner, grid = Planner(nest, entry, choices), Grid(builder)
-    tiler = Tiler(builder, dict(zip(tensors, builder.body.args, strict=True)), planner.addresses, {})
-    if count(nest.axes.data) == 0:
-        pass
-    elif (schedule := schedule_for(nest, planner, tiler)) is not None:
-        schedule.build(grid)
-    else:
-        for inner in (op for op in nest.block.ops if isinstance(op, loop.ForOp)):
-            if (schedule := schedule_for(inner, planner, tiler)) is not None:
-                tiler.scheduled[inner] = schedule.build_inside
-        _vectorise(nest, planner, tiler, grid)
+    buffers = dict(zip([*inputs, *nest.block.args], builder.body.args, strict=True))
+    tiler, grid = Tiler(builder, buffers, site.planner.addresses, {}), Grid(builder)
+    if count(nest.axes.data) != 0:
+        schedule_inner_products(site, tiler)
+        template.build(site, configuration, tiler, grid)
     rewriting.erase_unused(builder.body)
-    threads = work(nest) // choices.work_per_thread() + 1
-    return kernel.FuncOp.make([], [], [builder.body], symbol="kernel", grid=tuple(grid.axes), threads=threads)
-
-
-def _vectorise(nest: loop.NestOp, planner: Planner, tiler: Tiler, grid: Grid) -> None:
-    """The axes before the first tiled one are the grid. That one is cut up too, if the grid is small."""
-    time, tiler.plan = planner.plan(nest)
-    sweeps = tiler.sweeps(nest, tiler.plan.get(nest))
-    while sweeps and sweeps[0].width == 1:
-        grid.add_axis(sweeps.pop(0).axis)
-    programs = count(grid.axes)
-    if sweeps and (programs.constant or 0) < 16 * planner.choices.target.cores:
-        tiles = sweeps[0].tiles
-        length = max(int(planner.choices.work_per_program() * planner.entry.estimate(programs * tiles) / time), 1)
-        if tiles.constant is None or tiles.constant > length:
-            first = grid.add(tiles.ceildiv(length)) * length
-            sweeps[0] = replace(sweeps[0], window=(first, first + length))
-    sweep_all(tiler.builder, sweeps, grid.scope, (), lambda scope, _: tiler.block(nest.block, scope))
+    properties = {"grid": tuple(grid.axes), "threads": work(nest) // site.choices.work_per_thread() + 1}
+    return kernel.FuncOp.make([], [], [builder.body], symbol=f"{description(nest)}_", **properties)

@@ -77,10 +77,10 @@ class Tiler:
                 totals = inner_loop.scan(op, [self.values[x] for x in op.operands], scope)
                 self.values.update(zip(op.results, totals, strict=True))
             else:
-                self.values.update(zip(op.results, self._op(op, scope), strict=True))
+                self.values.update(zip(op.results, self.translate(op, scope), strict=True))
         return [self.values[value] for value in yielded(block)]
 
-    def _op(self, op: Operation, scope: Scope) -> Values:
+    def translate(self, op: Operation, scope: Scope) -> Values:
         builder, values = self.builder, self.values
         match op:
             case elem.ApplyOp():

@@ -18,7 +18,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import graph, loop
-from toroid.dialects.entry import Entry, build_module
+from toroid.dialects.entry import VERSION, Entry, build_module
 from toroid.dialects.subprograms import subprograms_of
 from toroid.dialects.types import layout_of
 from toroid.passes.loop.analysis import names_used
@@ -49,12 +49,11 @@ class HoistFrozen(ModulePass):
         block = Block(arg_types=[x.type for x in arguments])
         values: dict[SSAValue, SSAValue] = dict(zip(arguments, block.args, strict=True))
         for each in hoisted:
-            block.add_op(copy := each.clone(values))
-            for old, new in zip(each.walk(), copy.walk(), strict=True):
-                new.location = old.location
+            block.add_op(each.clone(values))
         body = build_module(block, [values[x] for x in kept], {}, {})
         names = (f"prepare{number or ''}" for number in itertools.count())
         body.sym_name = StringAttr(name := next(each for each in names if each not in subprograms_of(op)))
+        del body.attributes[VERSION]
         op.body.block.insert_op_before(body, entry.func)
         call = graph.PrepareOp.make(arguments, [x.type for x in kept], callees=(name,))
         insert_before(entry.block.first_op or entry.returns, call)

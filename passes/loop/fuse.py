@@ -32,7 +32,8 @@ from toroid.passes.loop.cost import fusion_candidate
 from toroid.passes.loop.fusion_legality import Match, Refusal, match
 from toroid.passes.loop.fusion_rewrite import fused, tidy
 from toroid.passes.loop.placement import Meeting, Timeline
-from toroid.passes.rewriting import erase
+from toroid.passes.rewriting import erase, insert_before
+from toroid.passes.tuning import fastest, is_tuning, unchanged
 
 _SIBLINGS_TRIED = 4
 """How many of the latest readers of a tensor are considered. A bound keeps the pass linear."""
@@ -50,6 +51,23 @@ class Fuse(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _Fuser(self, Entry(op), ctx).run()
+
+
+def _fuse_pair(piece: ModuleOp) -> None:
+    entry = Entry(piece)
+    first, second = nests(entry)
+    if isinstance(found := match(first, second), Match):
+        insert_before(second, new := fused(first, second, found, entry))
+        _take_over(new, first, second)
+        tidy(new, entry)
+
+
+def _take_over(new: loop.NestOp, first: loop.NestOp, second: loop.NestOp) -> None:
+    new.location = fused_location([second, first]) or second.location
+    for old, result in zip([*first.results, *second.results], new.results, strict=True):
+        old.replace_all_uses_with(result)
+    for nest in (second, first):
+        erase(nest)
 
 
 @dataclass(frozen=True)
@@ -101,10 +119,15 @@ class _Fuser:
         if candidate.ops > (largest := self.choices.largest_fusion(candidate.on_gpu)):
             return Refusal(f"{candidate.ops} ops are more than Choices.largest_fusion, {largest}")
         directed = self.choices.can_fuse_vertically if candidate.vertical else self.choices.can_fuse_horizontally
-        for allows in (self.choices.can_fuse, directed):
-            if not allows(candidate):
-                return Refusal(f"Choices.{allows.__name__} refuses {candidate}")
-        return _Proposal(first, found, meeting, candidate)
+        objector = next((allows for allows in (self.choices.can_fuse, directed) if not allows(candidate)), None)
+        refusal = objector and Refusal(f"Choices.{objector.__name__} refuses {candidate}")
+        if is_tuning(self.context, candidate.work) and self.choices.is_doubtful(candidate):
+            rewrites = (
+                {"apart": unchanged, "fused": _fuse_pair} if refusal else {"fused": _fuse_pair, "apart": unchanged}
+            )
+            winner = fastest(self.context, self.options, "a fusion", self.entry, [first, second], rewrites)
+            refusal = Refusal("they were timed, and are faster apart") if winner == "apart" else None
+        return refusal or _Proposal(first, found, meeting, candidate)
 
     def _partners(self, nest: loop.NestOp, inputs: list[SSAValue]) -> Iterator[loop.NestOp]:
         """The latest first, so that it wins a tie."""
@@ -124,10 +147,6 @@ class _Fuser:
         first = proposal.first
         new = fused(first, second, proposal.match, self.entry)
         self.timeline.insert(new, proposal.meeting)
-        new.location = fused_location([second, first]) or second.location
-        for old, result in zip([*first.results, *second.results], new.results, strict=True):
-            old.replace_all_uses_with(result)
-        for old_nest in (second, first):
-            erase(old_nest)
+        _take_over(new, first, second)
         self.created.add(new)
         return new

@@ -9,26 +9,31 @@
 This is fusion's own rule, that nests share the axes along which one feeds the next, with a strip in place of a single
 row. So attention never stores its scores, however they are scaled, capped or masked. A short last strip repeats its
 last row, and does not store the repeats.
+
+A large first product that several others read, as in attention's gradients, is computed again for each of them,
+transposed where that one's rows are its columns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
-from toroid.dialects.fields import Axis
+from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import Expr, Ranges, minimum, simplify
 from toroid.dialects.types import Layout, layout_of
 from toroid.passes.builder import Values
-from toroid.passes.context import choices_of, remark
+from toroid.passes.context import choices_of, remark, supports
+from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.loop.analysis import accesses, loads_by_tensor, nests
 from toroid.passes.loop.builder import Index, NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
@@ -36,7 +41,7 @@ from toroid.passes.loop.fusion_legality import Refusal, determines, writer_posit
 from toroid.passes.loop.pack import pack
 from toroid.passes.loop.placement import Timeline
 from toroid.passes.loop.products import Product
-from toroid.passes.rewriting import erase
+from toroid.passes.rewriting import erase, is_used
 
 _ROW = "$row"
 _MOST_BETWEEN = 6
@@ -48,57 +53,69 @@ class FuseProducts(ModulePass):
 
     name = "fuse-products"
 
+    gpu: bool = False
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
         timeline = Timeline(entry)
-        for nest in nests(entry):
-            if (last := Product.of(nest)) is None or not (members := _chain(last)):
+        for nest in nests(entry) if supports(ctx, "templates") else ():
+            if (last := Product.of(nest)) is None or not (members := _chain(last, timeline)):
                 continue
-            first = Product.of(members[0])
-            assert first is not None
-            if not (length := choices.product_strip(first.shape(entry), last.shape(entry))):
+            second, firsts = last.shape(entry), list(filter(None, map(Product.of, members[:-1])))
+            shapes = [replace(each.shape(entry), m=second.m, n=second.k) for each in firsts]
+            strip = choices.product_rows if self.gpu else choices.product_strip
+            if not (length := min(strip(shape, second) for shape in shapes)):
                 continue
-            if isinstance(chain := _Chain.of(members, last, timeline), Refusal):
+            recomputes = not all(timeline.may_sink(each, members) for each in members)
+            chain = _Chain.of(members, last)
+            if recomputes and not (_feeds_only_products(members) and choices.recomputes_product(shapes[0], self.gpu)):
+                chain = Refusal("something else needs what passes between them")
+            if isinstance(chain, Refusal):
                 remark(ctx, nest, f"not fused with the product at {{other}}: {chain.reason}", members[0])
                 continue
             remark(ctx, nest, f"fused with the product at {{other}}, {length} rows at a time", members[0])
-            for each in (first, last) if entry.estimate(last.m.extent) > length else ():
-                if blocking := choices.matmul_blocking(replace(each.shape(entry), batch=1, m=length, alone=True)):
-                    pack(each, blocking.tile_columns, entry)
-            chain.rewrite(length, timeline)
+            for each in (*firsts, last) if second.m > length and not self.gpu else ():
+                blocking = choices.matmul_blocking(replace(each.shape(entry), batch=1, m=length, alone=True))
+                if blocking and each.owner not in chain.transposed:
+                    pack(each, blocking.tile_columns, entry, timeline.insert_before)
+            chain.rewrite(length, timeline, recomputes=recomputes)
+        erase_unused_tensors(entry.block)
 
 
-def _chain(last: Product) -> list[loop.NestOp]:
-    """The product that the left operand of this one comes from, the nests between, and this one, in order."""
+def _producers(tensors: Iterable[SSAValue]) -> list[loop.NestOp]:
+    return [x.owner for x in tensors if isinstance(x.owner, loop.NestOp) and not x.owner.has_inner_contraction()]
+
+
+def _sources(nest: loop.NestOp, depth: int) -> list[loop.NestOp]:
+    """The nearest products that a nest comes from, and those of their size that their epilogues read."""
+    if nest.contraction() is None:
+        return [found for each in _producers(nest.inputs()) if depth < 3 for found in _sources(each, depth + 1)]
+    beside = _producers(op.source for op in nest.block.ops if isinstance(op, loop.LoadOp))
+    return [each for each in (nest, *beside) if Product.of(each) and count(each.axes.data) == count(nest.axes.data)]
+
+
+def _chain(last: Product, timeline: Timeline) -> list[loop.NestOp]:
+    """The products that the left operand of this one comes from, the nests between, and this one, in order."""
     assert isinstance(last.owner, loop.NestOp)
-    seen: dict[loop.NestOp, list[loop.NestOp]] = {}
-
-    def producers(tensors: Sequence[SSAValue]) -> list[loop.NestOp]:
-        return [x.owner for x in tensors if isinstance(x.owner, loop.NestOp) and not x.owner.has_inner_contraction()]
-
-    def find(nest: loop.NestOp, depth: int) -> loop.NestOp | None:
-        if nest.contraction() is not None:
-            return nest if Product.of(nest) else None
-        found = (find(each, depth + 1) for each in producers(nest.inputs()) if depth < 3)
-        return next(filter(None, found), None)
+    operands = _producers(op.source for op in accesses(last.op.lhs) if isinstance(op, loop.LoadOp))
+    follows = dict.fromkeys((found for each in operands for found in _sources(each, 0)), True)
 
     def reach(nest: loop.NestOp, depth: int) -> bool:
-        if (
-            nest is not first
-            and nest not in seen
-            and depth < _MOST_BETWEEN
-            and (not depth or nest.contraction() is None)
-        ):
-            seen[nest] = []
-            seen[nest] = [each for each in producers(nest.inputs()) if reach(each, depth + 1)]
-            members.extend([nest] * bool(seen[nest]))
-        return nest is first or bool(seen.get(nest))
+        if nest not in follows and depth < _MOST_BETWEEN and (not depth or nest.contraction() is None):
+            earlier = [reach(each, depth + 1) for each in _producers(nest.inputs())]
+            follows[nest] = any(earlier)
+        return follows.get(nest, False)
 
-    operands = producers([op.source for op in accesses(last.op.lhs) if isinstance(op, loop.LoadOp)])
-    if (first := next(filter(None, (find(each, 0) for each in operands)), None)) is None:
+    if not follows or not reach(last.owner, 0):
         return []
-    members = [first]
-    return members if reach(last.owner, 0) else []
+    return sorted((nest for nest, verdict in follows.items() if verdict), key=timeline.position.__getitem__)
+
+
+def _feeds_only_products(members: Sequence[loop.NestOp]) -> bool:
+    """Then each of those may get a copy of its own, and the original is left with no reader."""
+    users = (use.operation for x in _results_of(members[:-1]) for use in x.uses)
+    readers = ([op, *loop.enclosing(op)][-1] for op in users)
+    return all(nest in members or (isinstance(nest, loop.NestOp) and nest.contraction()) for nest in readers)
 
 
 @dataclass
@@ -111,14 +128,18 @@ class _Chain:
     free_dims: Mapping[SSAValue, Sequence[int]]
     """For each result that the chain reads itself, the dimensions that one row has."""
 
+    @property
+    def transposed(self) -> list[loop.NestOp]:
+        """The products whose columns are the chain's rows."""
+        products = ((nest, Product.of(nest)) for nest in self.members)
+        return [nest for nest, own in products if own is not None and own.n.name in self.names[nest]]
+
     @staticmethod
-    def of(members: Sequence[loop.NestOp], last: Product, timeline: Timeline) -> _Chain | Refusal:
+    def of(members: Sequence[loop.NestOp], last: Product) -> _Chain | Refusal:
         own = (*last.batch, last.m)
         shared = (*(Axis(f"${at}", axis.extent) for at, axis in enumerate(last.batch)), Axis(_ROW, last.m.extent))
-        ranges, names = (
-            Ranges().inside(shared),
-            {members[-1]: dict(zip((a.name for a in own), index_of(shared), strict=True))},
-        )
+        ranges = Ranges().inside(shared)
+        names = {members[-1]: dict(zip((a.name for a in own), index_of(shared), strict=True))}
         reads: dict[SSAValue, list[Index]] = {}
         free_dims: dict[SSAValue, Sequence[int]] = {}
 
@@ -129,8 +150,6 @@ class _Chain:
             stores = [nest.store_of(result.index) for result in nest.results]
             if None in stores or any(isinstance(op, loop.SortOp) for op in nest.walk()):
                 return Refusal("a scatter or a sort stands between them")
-            if not timeline.may_sink(nest, members):
-                return Refusal("something else needs what passes between them")
             for result, store in zip(nest.results, filter(None, stores), strict=True):
                 if nest not in names and result in reads:
                     found = writer_positions(store, reads[result][0], nest, shared)
@@ -150,10 +169,12 @@ class _Chain:
                 reads.setdefault(tensor, []).extend(placed(load, nest) for load in loaded)
         return _Chain(members, shared, names, free_dims)
 
-    def rewrite(self, length: int, timeline: Timeline) -> None:
+    def rewrite(self, length: int, timeline: Timeline, *, recomputes: bool) -> None:
+        """With `recomputes`, the members before the last stay where they are, for their other readers."""
         *batch, (_, rows) = self.shared
         inside = {op for nest in self.members for op in nest.walk()}
-        kept = [x for x in _results_of(self.members) if any(use.operation not in inside for use in x.uses)]
+        replaced = self.members[-1:] if recomputes else self.members
+        kept = [x for x in _results_of(replaced) if any(use.operation not in inside for use in x.uses)]
         extents = [*(axis.extent for axis in batch), rows.ceildiv(length)]
         builder = NestBuilder(timeline.entry.sizes, [x.type for x in kept], extents)
         builder.location = self.members[0].location
@@ -165,6 +186,7 @@ class _Chain:
         for nest in self.members:
             copier = _StripCopier(builder)
             copier.strips, copier.outputs, copier.rows = strips, outputs, rows
+            copier.transposes = nest in self.transposed
             copier.copy_member(nest, self.names[nest], length)
         new = builder.finish()
         timeline.insert_before(self.members[-1], new)
@@ -172,7 +194,8 @@ class _Chain:
         for old, result in zip(kept, new.results, strict=True):
             old.replace_all_uses_with(result)
         for nest in reversed(self.members):
-            erase(nest)
+            if not any(map(is_used, nest.results)):
+                erase(nest)
 
 
 def _results_of(members: Sequence[loop.NestOp]) -> list[OpResult]:
@@ -180,17 +203,18 @@ def _results_of(members: Sequence[loop.NestOp]) -> list[OpResult]:
 
 
 def _keeps_rows(nest: loop.NestOp, names: Mapping[str, Expr]) -> bool:
-    """Whether a product's own rows, and nothing else, follow the shared ones."""
+    """Whether a product's own rows or its columns, and nothing else, follow the shared ones."""
     if (own := Product.of(nest)) is None:
         return True
     moving = {name for name, position in names.items() if _ROW in position.names}
-    return moving == {own.m.name} and set(names) == {axis.name for axis in (own.m, *own.batch)}
+    return moving in ({own.m.name}, {own.n.name}) and set(names) == moving.union(axis.name for axis in own.batch)
 
 
 class _StripCopier(Copier):
     strips: Mapping[SSAValue, tuple[SSAValue, Sequence[int]]]
     outputs: Mapping[SSAValue, SSAValue]
     rows: Expr
+    transposes: bool
 
     def copy_member(self, nest: loop.NestOp, names: Mapping[str, Expr], length: int) -> None:
         builder = self.builder
@@ -205,6 +229,14 @@ class _StripCopier(Copier):
         self.values.update(zip(nest.block.args, nest.results, strict=True))
         rest = self.fresh_axes([axis for axis in nest.axes.data if axis.name not in names])
         builder.loop([*axes, *rest], (), lambda: self.copy_block(nest.block))
+
+    def copy_op(self, op: Operation) -> Values:
+        if not (self.transposes and isinstance(op, loop.ContractOp)):
+            return super().copy_op(op)
+        (axis,) = self.fresh_axes(op.axes.data)
+        rows, columns = (self.mapped(map(Expr.of, side.data)) for side in (op.columns, op.rows))
+        lhs, rhs = (partial(self.copy_block, region.block) for region in (op.rhs, op.lhs))
+        return [self.builder.contract(axis, rows, columns, lhs, rhs)]
 
     def load(self, tensor: SSAValue, index: Index) -> SSAValue:
         if self[tensor] not in self.strips:

@@ -10,12 +10,13 @@ A frozen operand is always packed, since `hoist-frozen` then does that only once
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import elem, loop
@@ -24,7 +25,7 @@ from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.op import Op, yielded
 from toroid.dialects.types import TensorType, TileType, dtype_of
-from toroid.passes.context import choices_of
+from toroid.passes.context import choices_of, supports
 from toroid.passes.loop.analysis import delinearised, names_used, nests, typical_step
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
@@ -42,10 +43,8 @@ class PackOperands(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, choices = Entry(op), choices_of(ctx)
         frozen = frozen_tensors(entry)
-        for nest in nests(entry):
-            if (product := Product.of(nest)) is None or (
-                blocking := choices.matmul_blocking(product.shape(entry))
-            ) is None:
+        for product in filter(None, map(Product.of, nests(entry) if supports(ctx, "templates") else ())):
+            if (blocking := choices.matmul_blocking(product.shape(entry))) is None:
                 continue
             loads = [each for each in product.op.rhs.walk() if isinstance(each, loop.LoadOp)]
             used = names_used(product.op.rhs)
@@ -92,7 +91,9 @@ def _in_memory_order(product: Product, position: Expr, entry: Entry) -> Expr:
     return sum((i * place for i, (place, _) in zip(index, digits, strict=True)), ZERO)
 
 
-def pack(product: Product, columns: int, entry: Entry) -> None:
+def pack(
+    product: Product, columns: int, entry: Entry, insert: Callable[[Operation, Operation], None] = insert_before
+) -> None:
     """Give a product that is a whole nest its right operand in panels. One of a narrow type stays narrow."""
     block, n, k = product.op.rhs.block, product.n, product.k
     if product.panel() in (columns, 2 * columns) or any(isinstance(op, loop.Loop) for op in block.walk()):
@@ -113,7 +114,8 @@ def pack(product: Product, columns: int, entry: Entry) -> None:
 
     (packed,) = builder.branch([n.extent - 1 - names[n.name]], element, lambda: [builder.constant(0, dtype_of(value))])
     builder.store(packed, builder.outputs[0], [*outer, panel, names[k.name], within])
-    insert_before(product.owner, panels := builder.finish())
+    insert(product.owner, panels := builder.finish())
+    panels.location = product.owner.location
 
     column, wide = Expr.of(n.name), dtype_of(yielded(block)[0])
     index = (*index_of(batch), column // columns, Expr.of(k.name), column % columns)

@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -28,6 +29,7 @@ from toroid.passes.loop.analysis import nests, runs_along_memory
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import insert_before, replace
+from toroid.passes.tuning import fastest, is_tuning
 
 _GRANULE = 16
 """A GPU loads several elements at once only from a piece that starts at a multiple of this."""
@@ -50,6 +52,18 @@ class SplitReductions(ModulePass):
             wanted = choices.split_factor(
                 ReductionShape(outputs, length, runs_along_memory(reduction, entry)), self.gpu
             )
+            if is_tuning(ctx, outputs * length) and length >= 64 * outputs:
+                factors = {f"{n} pieces": n for n in (wanted, 1, choices.target.cores, 8 * choices.target.cores)}
+                candidates = {label: partial(self._split_all, n) for label, n in factors.items()}
+                wanted = factors[fastest(ctx, self, f"{outputs} reductions of {length}", entry, [nest], candidates)]
+            self._split_into(wanted, nest, entry)
+
+    def _split_all(self, wanted: int, piece: ModuleOp) -> None:
+        for nest in nests(entry := Entry(piece)):
+            self._split_into(wanted, nest, entry)
+
+    def _split_into(self, wanted: int, nest: loop.NestOp, entry: Entry) -> None:
+        if wanted > 1 and (reduction := only_reduction(nest)) is not None:
             cut = max(reduction.axes.data, key=lambda axis: min(entry.estimate(axis.extent), wanted))
             if (pieces := min(wanted, entry.estimate(cut.extent))) > 1:
                 aligned = self.gpu and cut == reduction.axes.data[-1] and entry.estimate(cut.extent) >= 64 * pieces

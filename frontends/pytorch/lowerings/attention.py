@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, shape_of
 from toroid.dialects.types import layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, Operand, Unsupported, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported
 from toroid.dialects.types import Layout, Shape
-from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported
 
 Lowering = Callable[..., Term | Sequence[Term]]
 LoweringT = TypeVar("LoweringT", bound=Lowering)

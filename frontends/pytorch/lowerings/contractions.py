@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from toroid.dialects.elementwise.term import Term
-from toroid.frontends.pytorch.builder import Operand, rank_of, shape_of
+from toroid.dialects.graph_builder import Operand, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()

@@ -2,8 +2,6 @@
 
 The input is stored padded, with its channels last, so that a window is a few contiguous runs. The result has its
 channels last too, and the passes keep that layout through whatever follows.
-
-On a GPU they are left to cuDNN.
 """
 
 from __future__ import annotations
@@ -14,9 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
 from toroid.dialects.index import ONE, Expr, product
 from toroid.dialects.types import Shape, layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()
@@ -38,8 +36,8 @@ class _Geometry:
 
     @staticmethod
     def of(call: Call, x: Term, weight: Term, stride: Any, padding: Any, dilation: Any, groups: Any) -> _Geometry:
-        if call.graph.on_gpu or 0 in (layout_of(x.value).count, layout_of(weight.value).count):
-            raise Unsupported("a convolution on a GPU, or of nothing")
+        if 0 in (layout_of(x.value).count, layout_of(weight.value).count):
+            raise Unsupported("a convolution of nothing")
         rank = len(shape_of(x)) - 2
         steps, margins, gaps = (list(each) * (rank // len(each)) for each in (stride, padding, dilation))
         return _Geometry(call.graph, [*map(fixed, steps)], [*map(Expr.of, margins)], [*map(fixed, gaps)], fixed(groups))

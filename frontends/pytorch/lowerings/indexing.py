@@ -7,9 +7,9 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.dialects.index import Expr, product
 from toroid.dialects.types import Shape, dense_strides, layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()

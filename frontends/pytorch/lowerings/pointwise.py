@@ -10,7 +10,7 @@ import torch
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.frontends.pytorch.builder import Operand, Unsupported, rank_of
+from toroid.dialects.graph_builder import Operand, Unsupported, rank_of
 from toroid.frontends.pytorch.lowerings.call import Call, Lowering, Registry
 from toroid.frontends.pytorch.metadata import dtype_for
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, rank_of, shape_of
 from toroid.dialects.types import Shape, as_exprs, layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()

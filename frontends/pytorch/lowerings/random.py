@@ -10,7 +10,7 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.frontends.pytorch.builder import Operand, Unsupported
+from toroid.dialects.graph_builder import Operand, Unsupported
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()

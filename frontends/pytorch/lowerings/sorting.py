@@ -6,8 +6,8 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, rank_of, shape_of
 from toroid.dialects.types import layout_of
-from toroid.frontends.pytorch.builder import GraphBuilder, Operand, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 from toroid.frontends.pytorch.lowerings.keys import to_key
 from toroid.frontends.pytorch.lowerings.pointwise import common_dtype

@@ -9,7 +9,7 @@ from functools import partial
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.special.basics import equals, exp, log, sqrt
 from toroid.dialects.elementwise.term import Term
-from toroid.frontends.pytorch.builder import Operand, Unsupported
+from toroid.dialects.graph_builder import Operand, Unsupported
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 from toroid.frontends.pytorch.lowerings.pointwise import elementwise, promoted
 
@@ -170,7 +170,7 @@ def polygamma(call: Call, order: int, operand: Term) -> Term:
         return x.like(order + 1).apply("zeta", x) * float((-1) ** (order + 1) * math.factorial(order))
     # Eager reflects too, which keeps the sum short for a negative x.
     cosecant, value = math.pi / (x * math.pi).apply("sin"), x.like(2).apply("zeta", (x < 0.5).select(1 - x, x))
-    return (x < 0.5).select(cosecant * cosecant - value, value)
+    return (x < 0.5).select(cosecant * cosecant - value, (x < math.inf).select(value, 1 / x))
 
 
 @lowers("signbit prims.signbit")

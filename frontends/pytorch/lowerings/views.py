@@ -7,9 +7,9 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.graph_builder import Operand, Unsupported, rank_of, replaced, shape_of
 from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, maximum, minimum, simplify
 from toroid.dialects.types import layout_of
-from toroid.frontends.pytorch.builder import Operand, Unsupported, rank_of, replaced, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, wrapped
 
 lowers = Registry()

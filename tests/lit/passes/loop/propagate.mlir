@@ -38,7 +38,7 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[16]> {
 // A comparison of iotas becomes a mask.
 // CHECK-LABEL: @main
 // CHECK-NOT: elem.le
-// CHECK: loop.if (i >= j)
+// CHECK: loop.if (j < i + 1)
 func.func @main(%x: !graph.tensor<f32[n, n]>, %z: !graph.tensor<f32[n, n]>) -> !graph.tensor<f32[n, n]> {
   %row = graph.iota dim 0 : i64[n, n]
   %column = graph.iota dim 1 : i64[n, n]

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from toroid.dialects import elem, graph, host
 from toroid.dialects.dtypes import DType, Number
 from toroid.dialects.elementwise.reductions import REDUCTIONS
 from toroid.dialects.elementwise.term import Term
+from toroid.dialects.entry import Entry
 from toroid.dialects.fields import Scalar
 from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, Ranges, product
 from toroid.dialects.types import Layout, Shape, TensorType, as_exprs, dtype_of, layout_of
@@ -48,18 +49,32 @@ class GraphBuilder:
     def __init__(self, block: Block, hints: Mapping[str, int], late: Set[str], *, on_gpu: bool) -> None:
         self.block = block
         self.late = late
-        """The sizes that depend on data."""
+        """The sizes whose hints prove nothing, such as those that depend on data."""
         self.on_gpu = on_gpu
         self.hints = hints
         self.location: LocationAttr = UnknownLoc()
         self.ranges = Ranges()
         self._seed: Operation | None = None
         self._draws = 0
+        self._anchor: Operation | None = None
+
+    @staticmethod
+    def before(op: Operation, entry: Entry) -> GraphBuilder:
+        """For a pass: what it builds goes just before an op of `main`, and has that op's source line."""
+        builder = GraphBuilder(entry.block, entry.hints, set(entry.sizes), on_gpu=False)
+        builder._anchor, builder.location = op, op.location
+        return builder
+
+    def term(self, value: SSAValue) -> Term:
+        return Term(self, value, dtype_of(value))
 
     def insert(self, op: Operation) -> list[Term]:
         op.location = self.location
-        self.block.add_op(op)
-        return [Term(self, result, dtype_of(result)) for result in op.results]
+        if self._anchor is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self._anchor)
+        return [self.term(result) for result in op.results]
 
     def _op(
         self, op: type[graph.GraphOp], inputs: Sequence[Term], shape: Iterable[ExprLike], **properties: object
@@ -222,9 +237,8 @@ class GraphBuilder:
         *batch, rows, depth = shape_of(lhs)
         columns = shape_of(rhs)[-1]
         operands = [lhs.value, self.expand(rhs, (*batch, depth, columns)).value]
-        return self.insert(graph.MatmulOp.make(operands, [TensorType.of(lhs.dtype.widened, (*batch, rows, columns))]))[
-            0
-        ]
+        result = TensorType.of(lhs.dtype.widened, (*batch, rows, columns))
+        return self.insert(graph.MatmulOp.make(operands, [result]))[0]
 
     def transfer(self, x: Term, layout: Layout, flags: Iterable[str] = ()) -> Term:
         return self.insert(graph.TransferOp.make([x.value], [TensorType(layout)], flags=tuple(flags)))[0]

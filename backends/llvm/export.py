@@ -1,0 +1,151 @@
+"""A compiled program as an object file, a C header and a file of weights, for use with no Python.
+
+The object has one symbol, the program's native `main`. The header's inline functions lay out its frame.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib import resources
+from string import Template
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from toroid.backends.llvm import compiler
+from toroid.backends.llvm.executable import link, objects_of
+from toroid.backends.llvm.kernel import scratch_layout
+from toroid.backends.llvm.program import STATUS_COUNT, HostProgram, print_module
+from toroid.backends.runtime.arrays import NUMPY
+from toroid.backends.runtime.literals import literal_array
+from toroid.dialects import host
+from toroid.dialects.boundary import LibraryCall
+from toroid.dialects.dtypes import DType
+from toroid.dialects.errors import CompileError
+from toroid.dialects.index import ZERO, Atom, Call, Expr
+from toroid.dialects.target import Target
+from toroid.dialects.types import BufferType, layout_of
+
+FORMAT = b"TOROIDW1"
+"""Opens a file of weights. The SHA-256 of the code and the weights follows, and the first tensor is at byte 64."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    code: bytes
+    header: str
+    weights: bytes
+
+
+def export(module: ModuleOp, name: str, target: Target) -> Exported:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise ValueError(f"an exported program's name must be a C identifier, not {name!r}")
+    program = HostProgram(module)
+    offsets, body = dict[SSAValue, int](), bytearray()
+    for value, elements in _constants(program):
+        offsets[value] = host.ALIGNMENT + len(body)
+        body += elements + bytes(-len(elements) % host.ALIGNMENT)
+    code = compiler.to_object(print_module(program, target, f"{name}_native"), target)
+    stamp = FORMAT + hashlib.sha256(code + body).digest()
+    header = _Header(program, name, offsets).text(stamp, host.ALIGNMENT + len(body), target)
+    return Exported(code, header, stamp.ljust(host.ALIGNMENT, b"\0") + bytes(body))
+
+
+def _constants(program: HostProgram) -> Iterator[tuple[SSAValue, bytes]]:
+    """The literals, and what `freeze` prepares from them."""
+    for op in program.entry.block.ops:
+        if isinstance(op, host.LiteralOp):
+            yield op.result, literal_array(op).tobytes()
+        elif isinstance(op, host.PrepareOp) and not op.operands:
+            (body,) = op.bodies()
+            made = link(body, objects_of(body, Target.named("host"))).run(NUMPY, [], {})
+            for value, array in zip(op.results, made, strict=True):
+                span = layout_of(value).span.offset
+                yield value, NUMPY.alias(array, 0, (span,), (1,)).tobytes()
+        elif isinstance(op, LibraryCall):
+            raise CompileError(f"{op.name} needs Python, so this program can't be exported", op)
+        elif isinstance(op, host.AliasOp):
+            raise CompileError("a result that is a view can't be exported; return a copy of it", op)
+
+
+def _c_type(dtype: DType) -> str:
+    """A float that C lacks is passed as its bits."""
+    if dtype in (DType.F32, DType.F64):
+        return "float" if dtype is DType.F32 else "double"
+    return f"{'int' if dtype.kind == 'i' else 'uint'}{8 * dtype.size}_t"
+
+
+def _c_size(prefix: str, expr: Expr) -> str:
+    def spelled(atom: Atom) -> Expr:
+        if isinstance(atom, Call):
+            return Expr.of(f"{prefix}_{atom.kind}({_c_size(prefix, atom.left)}, {_c_size(prefix, atom.right)})")
+        return Expr.of(f"size_{atom}")
+
+    return str(expr.map_atoms(spelled))
+
+
+class _Header:
+    def __init__(self, program: HostProgram, name: str, constants: Mapping[SSAValue, int]) -> None:
+        self.program, self.entry, self.name, self.size = program, program.entry, name, partial(_c_size, name)
+        self.addresses = {value: f"(const char *)context->weights + {at}" for value, at in constants.items()}
+        self.parameters: list[str] = []
+        self.copies: list[str] = []
+        entry, donated = self.entry, set(self.entry.donated)
+        for x in (x for x in entry.block.args if isinstance(x.type, BufferType)):
+            hint = re.sub(r"\W", "_", x.name_hint or "", flags=re.ASCII)
+            written = x in donated or x.index in entry.overwrites.values()
+            self._add_parameter(x, f"in{x.index}" + f"_{hint}" * bool(hint), writable=written)
+        returned = (x for at, x in enumerate(entry.returns.operands) if at not in entry.overwrites)
+        for at, result in enumerate(x for x in returned if isinstance(x.type, BufferType)):
+            self._add_parameter(result, f"out{at}", writable=True)
+        self.unplaced = ZERO
+        for buffer in (x for x in program.framed if x not in self.addresses):
+            self.addresses[buffer] = f"start + ({self.size(self.unplaced)})"
+            self.unplaced += host.aligned_bytes(layout_of(buffer))
+
+    def _add_parameter(self, value: SSAValue, name: str, *, writable: bool) -> None:
+        layout = layout_of(value)
+        self.parameters.append(f"{'const ' * (not writable)}{_c_type(layout.dtype)} *{name} /* {layout} */")
+        if value in self.addresses:  # a donated argument that a result has taken
+            self.copies.append(
+                f"memcpy({name}, {self.addresses[value]}, {self.size(layout.span * layout.dtype.size)});"
+            )
+        self.addresses.setdefault(value, name)
+
+    def _largest(self, variable: str, sizes: set[Expr]) -> str:
+        constant = max((size.constant or 0 for size in sizes), default=0)
+        others = sorted(self.size(size) for size in sizes if size.constant is None)
+        lines = [
+            f"int64_t {variable} = {constant};",
+            *(f"{variable} = {self.name}_max({variable}, {x});" for x in others),
+        ]
+        return "\n  ".join(lines)
+
+    def text(self, stamp: bytes, weight_bytes: int, target: Target) -> str:
+        sizes = [f"size_{name}" for name in self.entry.sizes]
+        required = [
+            each for op in self.entry.block.ops if isinstance(op, host.RequireOp) for each in op.conditions.data
+        ]
+        template = Template(resources.files(__package__).joinpath("export.h").read_text())
+        return template.substitute(
+            name=self.name,
+            NAME=self.name.upper(),
+            machine=f"{target.cpu} ({target.triple})",
+            weight_bytes=weight_bytes,
+            stamp=", ".join(map(str, stamp)),
+            sizes="".join(f", int64_t {size}" for size in sizes),
+            unused="".join(f"(void){size}; " for size in sizes),
+            parameters="".join(f",\n    {parameter}" for parameter in self.parameters),
+            arena=self._largest("arena", host.arena_bounds(self.entry.block)),
+            scratch=self._largest("scratch", {scratch_layout(each)[1] for each in self.program.kernels.values()}),
+            unplaced=self.size(self.unplaced),
+            refused=" || ".join(f"{each} < 0" for each in dict.fromkeys([*sizes, *map(self.size, required)])) or "0",
+            words="".join(f"\n      (int64_t)({x})," for x in (*sizes, *map(self.addresses.get, self.program.framed))),
+            steps=len(self.program.steps),
+            statuses=STATUS_COUNT,
+            copies="".join(f"\n  {line}" for line in self.copies),
+        )

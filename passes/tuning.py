@@ -1,0 +1,40 @@
+"""Let a pass settle a doubt by a race, where the compilation has a tuner."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.context import Context
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from toroid.dialects.entry import Entry
+from toroid.passes.context import Rewrite, remark, settings_of
+from toroid.passes.extract import extracted
+
+
+def is_tuning(context: Context, work: int) -> bool:
+    """Whether there is a tuner, and so many instructions are worth its time."""
+    settings = settings_of(context)
+    return settings.tuner is not None and settings.choices.is_worth_tuning(work)
+
+
+def fastest(
+    context: Context,
+    asker: ModulePass,
+    subject: str,
+    entry: Entry,
+    ops: Sequence[Operation],
+    candidates: Mapping[str, Rewrite],
+) -> str:
+    """Each candidate rewrites a program of just these ops. The first is the guess, and wins if there is no race."""
+    tuner = settings_of(context).tuner
+    if tuner is None or len(candidates) == 1:
+        return next(iter(candidates))
+    winner = tuner.fastest(asker, subject, extracted(entry, ops), candidates)
+    remark(context, ops[-1], f"{subject}: the fastest is {winner}")
+    return winner
+
+
+def unchanged(_: object) -> None:
+    """The candidate that rewrites nothing."""

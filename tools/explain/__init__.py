@@ -1,0 +1,1 @@
+"""`toroid-explain`: one page that shows a compilation."""

@@ -1,0 +1,163 @@
+"""`toroid-reduce`: shrink a module on which a pass fails, and write it as a lit test.
+
+It starts from the IR just before that pass. Ops of `main` are dropped by delta debugging: what a dropped op made
+becomes an argument. Then ops inside nests are bypassed, one at a time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from toroid.checking import Checker
+from toroid.dialects import elem, loop, weights
+from toroid.dialects.entry import Entry
+from toroid.dialects.errors import BoundsError, CompileError, DivisionError, SizeError
+from toroid.dialects.text import to_text
+from toroid.dialects.types import BufferType
+from toroid.dialects.verify import verify
+from toroid.passes.extract import extracted
+from toroid.passes.rewriting import erase_unused, replace_results
+from toroid.progress import Progress
+from toroid.running import PassFailure, apply, rare_collections
+from toroid.tools.common import (
+    Parser,
+    Setup,
+    UsageError,
+    example_arguments,
+    exit_status,
+    read_source,
+    refuse_to_overwrite,
+    write_output,
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    module: ModuleOp
+    passes: Sequence[ModulePass]
+    failure: CompileError
+    kind: str
+
+
+def _ops(module: ModuleOp) -> list[Operation]:
+    return list(Entry(module).block.ops)[:-1]
+
+
+def size_of(module: ModuleOp) -> int:
+    return sum(1 for op in _ops(module) for _ in op.walk())
+
+
+class Reducer:
+    def __init__(self, setup: Setup, args: argparse.Namespace, progress: Progress) -> None:
+        self.setup, self.args, self.progress = setup, args, progress
+
+    def failing(self, original: ModuleOp, passes: Sequence[ModulePass], *, runs: bool = True) -> Case | None:
+        """The failure, with the last IR before it that is on tensors, and the passes from there."""
+        module, start, first = original.clone(), original, 0
+        sizes = [pair for pair in self.args.size if pair[0] in Entry(module).argument_sizes]
+        inputs = argparse.Namespace(size=sizes, seed=self.args.seed)
+        checker = Checker(module, example_arguments(module, inputs)) if runs else None
+        for at, each in enumerate(passes):
+            if at and not any(isinstance(t, BufferType) for op in module.walk() for t in op.result_types):
+                start, first = module.clone(), at
+            try:
+                apply(each, self.setup.context, module, verified=True)
+                if checker is not None:
+                    checker(each, module)
+            except CompileError as error:
+                kind = error.kind if isinstance(error, PassFailure) else re.sub(r"\d+", "", error.message)
+                return Case(start, passes[first : at + 1], error, kind)
+        return None
+
+    def _still(self, case: Case, smaller: ModuleOp) -> Case | None:
+        try:
+            verify(smaller)
+            found = self.failing(smaller, case.passes, runs=case.kind == "wrong")
+        except (CompileError, BoundsError, DivisionError, SizeError, UsageError):  # it is no fair test any more
+            return None
+        if found is None or found.kind != case.kind or found.passes[-1] is not case.passes[-1]:
+            return None
+        self.progress.show(f"reduced to {size_of(smaller)} ops")
+        return replace(case, module=smaller, failure=found.failure)
+
+    def reduced(self, case: Case) -> Case:
+        for candidates in (_with_fewer_ops, _with_simpler_nests):
+            while smaller := next(filter(None, (self._still(case, each) for each in candidates(case.module))), None):
+                case = smaller
+        return case
+
+
+def _with_fewer_ops(module: ModuleOp) -> Iterator[ModuleOp]:
+    """Each stretch of the ops alone, and all but each stretch, for ever shorter ones."""
+    entry, ops, length = Entry(module), _ops(module), len(_ops(module))
+    while length > 1:
+        length = -(-length // 2)
+        stretches = [(at, at + length) for at in range(0, len(ops), length)]
+        yield from (extracted(entry, ops[start:stop]) for start, stop in stretches)
+        yield from (extracted(entry, ops[:start] + ops[stop:]) for start, stop in stretches if len(stretches) > 2)
+
+
+def _with_simpler_nests(module: ModuleOp) -> Iterator[ModuleOp]:
+    for at, op in enumerate(module.walk()):
+        bypassable = isinstance(op, elem.ApplyOp) and not isinstance(op.parent_op(), type(Entry(module).func))
+        for index in (i for i, x in enumerate(op.operands) if bypassable and x.type == op.results[0].type):
+            twin = list((copy := module.clone()).walk())[at]
+            replace_results(twin, [twin.operands[index]])
+            for nest in (each for each in _ops(copy) if isinstance(each, loop.NestOp)):
+                erase_unused(nest.block)
+            yield extracted(Entry(copy), _ops(copy))
+
+
+def lit_test(case: Case, setup: Setup, args: argparse.Namespace) -> str:
+    """It fails until the pass is mended."""
+    folder = Path(args.output).parent if args.output else Path()
+    loaded = {path: f"%S/{os.path.relpath(path, folder)}" for path in setup.extensions.paths}
+    words = [*(loaded.get(word, word) for word in setup.flags), "-p", ",".join(map(str, case.passes))]
+    if case.kind == "wrong":
+        sizes = (f"--size={name}={size}" for name, size in args.size if name in Entry(case.module).argument_sizes)
+        words += ["--check-each", *sizes, *[f"--seed={args.seed}"] * bool(args.seed)]
+    module = case.module.clone()
+    if args.output:
+        weights.write_file(module, Path(args.output).with_suffix(".safetensors"))
+    said = "".join(f"// {line}\n" for line in case.failure.message.splitlines())
+    return f"// RUN: toroid-opt %s {shlex.join(words)}\n\n{said}{to_text(module)}"
+
+
+def _main(argv: Sequence[str] | None) -> int:
+    parser = Parser("toroid-reduce", description="Shrink a module on which a pass fails, and write a lit test.")
+    parser.add_argument("file", metavar="FILE", help="IR text, or - for standard input")
+    parser.add_pipeline("cpu")
+    parser.add_argument("-o", "--output", metavar="FILE", help="standard output by default")
+    parser.add_machines()
+    parser.add_inputs()
+    setup = Setup(args := parser.parse_args(argv))
+    refuse_to_overwrite(args.output, [args.file])
+    name, text = read_source(args.file)
+    with Progress() as progress, rare_collections():
+        reducer, module = Reducer(setup, args, progress), setup.parse(text, name)
+        if (case := reducer.failing(module, setup.passes)) is None:
+            raise UsageError(f"no pass fails on {name}, and none changes its results")
+        case = reducer.reduced(case)
+    write_output(args.output, lit_test(case, setup, args))
+    counted = f"from {size_of(module)} ops to {size_of(case.module)}"
+    print(f"toroid-reduce: the pass {case.passes[-1].name} fails; reduced {counted}", file=sys.stderr)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_status("toroid-reduce", lambda: _main(argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,38 @@
+"""Whether two arrays differ by more than rounding explains."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from toroid.dialects.dtypes import DType
+
+_TOLERANCE = {DType.F16.numpy: 4e-3, DType.BF16.numpy: 3e-2, DType.F32.numpy: 1e-4, DType.F64.numpy: 1e-9}
+"""Relative to each element plus the array's mean magnitude. Other types must match exactly."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    wrong: int
+    size: int
+    largest: float
+
+    def __str__(self) -> str:
+        return f"{self.wrong} of {self.size} elements differ, by up to {self.largest:.3g}"
+
+
+def difference(found: Any, expected: Any) -> Difference:
+    found, expected = np.asarray(found), np.asarray(expected)
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return Difference(max(expected.size, 1), expected.size, np.inf)
+    with np.errstate(all="ignore"):
+        same = (found == expected) | ((found != found) & (expected != expected))
+        if same.all():
+            return Difference(0, expected.size, 0)
+        tolerance, wide = _TOLERANCE.get(expected.dtype), expected.astype(np.float64)
+        gaps = np.nan_to_num(np.where(same, 0, np.abs(found.astype(np.float64) - wide)), nan=np.inf, posinf=np.inf)
+        if tolerance is not None and (finite := np.isfinite(wide)).any():
+            same |= finite & (gaps <= tolerance * (np.abs(wide) + np.abs(wide[finite]).mean()))
+    return Difference(int((~same).sum()), expected.size, float(gaps.max()))

@@ -1,0 +1,118 @@
+"""A compiled program, as its user sees it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from toroid.backend import Destination
+from toroid.backends.runtime.arrays import Arrays, arrays_for
+from toroid.backends.runtime.signature import BoundCall, Executable, Signature
+from toroid.dialects.entry import Entry
+from toroid.dialects.target import Target
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
+_MOST_REMEMBERED = 64
+
+
+def _likeness(x: Any) -> object:
+    """Equal for arguments that the signature treats alike."""
+    if type(x) is np.ndarray:
+        return x.dtype, x.shape, x.strides, x.flags.aligned
+    return x if type(x) is int else (x.dtype, x.shape, x.stride(), x.is_cpu, x.is_neg(), x.layout, type(x))
+
+
+class Program:
+    """A compiled module. Call it with NumPy arrays or torch tensors, and get the same kind back."""
+
+    def __init__(
+        self, backend: Destination, outline: ModuleOp, code: Sequence[bytes], finished: Callable[[], ModuleOp] | None
+    ) -> None:
+        """`finished` gives the whole module, where the outline lacks the kernels' bodies."""
+        self._backend, self._outline, self._finished = backend, outline, finished
+        self._executable: Executable = backend.link(outline, code)
+        self._signature = Signature(Entry(outline), list(dict.fromkeys([*backend.devices, "cpu"])))
+        self._direct: dict[Hashable, BoundCall] = {}
+        """For arguments like those that have passed the checks."""
+        self._for_gpu: Callable[[], Program] | None = None
+        """Gives the same program for CUDA tensors, if the target was left to follow the device."""
+        self._before_first_call: Callable[[Sequence[Any]], None] | None = None
+
+    @cached_property
+    def module(self) -> ModuleOp:
+        """The IR after the last pass."""
+        return self._outline if self._finished is None else self._finished()
+
+    @property
+    def source(self) -> str | None:
+        """On the triton target, the Python module that runs."""
+        return getattr(self._executable, "source", None)
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            direct = self._direct.get(key := (*map(_likeness, arguments),))
+        except (AttributeError, RuntimeError, TypeError):  # the signature says what is wrong, if anything is
+            direct, key = None, None
+        if direct is not None:
+            results = direct(arguments)
+        elif self._for_gpu is not None and any(getattr(argument, "is_cuda", False) for argument in arguments):
+            return self._for_gpu()(*arguments)
+        else:
+            results = self._run(arrays_for(arguments), arguments, key)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run(self, arrays: Arrays, arguments: Sequence[Any], key: Hashable = None) -> list[Any]:
+        signature = self._signature
+        conformed, sizes = signature.bind(arrays, arguments)
+        if self._before_first_call is not None:
+            self._before_first_call(conformed)
+            self._before_first_call = None
+        results = self._executable.run(arrays, conformed, sizes)
+        for at in signature.overwritten:
+            if conformed[at] is not arguments[at]:
+                arrays.copy(conformed[at], arguments[at])
+            arrays.note_write(arguments[at])
+        untouched = all(a is b and getattr(a, "is_cpu", True) for a, b in zip(conformed, arguments, strict=True))
+        if key is not None and untouched and not signature.overwritten and not signature.donated:
+            if len(self._direct) >= _MOST_REMEMBERED:
+                self._direct.clear()
+            self._direct[key] = self._executable.bound(arrays, sizes)
+        return results
+
+    def _unchecked(self, arrays: Arrays) -> BoundCall:
+        """For a caller whose own guards have checked the arguments."""
+        if not Entry(self._outline).argument_sizes:
+            return self._executable.bound(arrays, {})
+        return lambda arguments: self._executable.run(arrays, arguments, self._signature.measure(arguments))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """To one file, which `toroid.load` opens on any machine, with no PyTorch unless the program calls ATen."""
+        from toroid.archive import write_archive
+
+        write_archive(Path(path), self.module, self._backend.name)
+
+    def export(self, path: str | os.PathLike[str], machine: str = "host") -> None:
+        """For C: `export("out/model")` writes `model.o`, `model.h` and `model.weights` there."""
+        from toroid.backends.llvm.export import export
+
+        if self._backend.name != "cpu":
+            raise ValueError(f"only a program for the cpu target can be exported, not one for {self._backend.name}")
+        stem = Path(path)
+        exported = export(self.module, stem.name, Target.named(machine))
+        stem.with_suffix(".o").write_bytes(exported.code)
+        stem.with_suffix(".h").write_text(exported.header, encoding="utf-8")
+        stem.with_suffix(".weights").write_bytes(exported.weights)
+
+    def to_fx(self) -> GraphModule:
+        """The host program as an FX graph, with a node for each allocation, kernel and library call."""
+        from toroid.fx import host_graph
+
+        return host_graph(self.module, self._backend)
