@@ -85,4 +85,5 @@ def main():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = empty_cache
+        os.environ["TOROID_CACHE_DIR"] = empty_cache
         main()

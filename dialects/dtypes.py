@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 Number = bool | int | float
 
-_BEYOND_NUMPY: dict[str, np.dtype[Any]] = {
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
-}
+_BEYOND_NUMPY = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+_KINDS = {"i": "int", "u": "uint", "f": "float"}
 
 
 class DType(StrEnum):
@@ -48,29 +44,43 @@ class DType(StrEnum):
         """Bytes in memory."""
         return 1 if self is DType.BOOL or self.startswith("f8") else int(self.value.lstrip("bfiu")) // 8
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
-    @property
+    @cached_property
     def widened(self) -> DType:
         """The type that arithmetic and accumulation happen in."""
         return DType.F32 if self.is_float and self.size < 4 else self
 
     @cached_property
+    def full_name(self) -> str:
+        """As NumPy and PyTorch spell it."""
+        return _BEYOND_NUMPY.get(self) or ("bool" if self.kind == "b" else f"{_KINDS[self.kind]}{8 * self.size}")
+
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return _BEYOND_NUMPY[self] if self in _BEYOND_NUMPY else np.dtype(f"{self.kind}{self.size}")
+        if self not in _BEYOND_NUMPY:
+            return np.dtype(self.full_name)
+        import ml_dtypes  # it can take over a second, and few programs need it
+
+        return np.dtype(getattr(ml_dtypes, self.full_name))
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of_numpy(dtype: np.dtype[Any]) -> DType | None:
+        return next((each for each in DType if each.full_name == dtype.name), None)
 
     def cast(self, array: Any) -> Any:
         """A NumPy array as this type. As in PyTorch, a narrow float is reached through f32, and e4m3 saturates."""
         wide = np.asarray(array).astype(self.widened.numpy, copy=False)
         return np.asarray(np.clip(wide, -448, 448) if self is DType.F8E4M3 else wide).astype(self.numpy, copy=False)
 
-    @property
+    @cached_property
     def lowest(self) -> Number:
         return -math.inf if self.is_float else False if self is DType.BOOL else int(np.iinfo(self.numpy).min)
 
-    @property
+    @cached_property
     def highest(self) -> Number:
         return math.inf if self.is_float else True if self is DType.BOOL else int(np.iinfo(self.numpy).max)
 

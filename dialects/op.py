@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar, NoReturn, Self, cast
 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -57,6 +58,7 @@ class Op(IRDLOperation):
         )
 
     @classmethod
+    @cache
     def _fields(cls) -> dict[str, type[Field[Any]]]:
         properties = cls.get_irdl_definition().properties
         return {name: cast("BaseAttr[Field[Any]]", d.constr).attr for name, d in properties.items()}

@@ -264,9 +264,9 @@ def names_in(value_type: Attribute) -> frozenset[str]:
 
 def layout_of(value: SSAValue) -> Layout:
     """The layout of a tensor or a buffer."""
-    if not isinstance(value.type, _Shaped):
+    if type(layout := getattr(value.type, "data", None)) is not Layout:  # isinstance is slow on xDSL's classes
         raise VerifyException(f"expected a tensor or a buffer, found {format_type(value.type)}")
-    return value.type.layout
+    return layout
 
 
 def tile_of(value: SSAValue) -> TileType:

@@ -18,14 +18,15 @@ from support import assert_agrees, compiled, copied, program
 from toroid.backends.triton.executable import load
 from toroid.backends.triton.interpreter import interpreting
 from toroid.frontends.pytorch.importer import import_graph
+from toroid.options import Options
 
 aten = torch.ops.aten
 
 
-def imported(function, *devices_and_shapes):
+def imported(function, *devices_and_shapes, **options):
     with FakeTensorMode():
         args = [torch.empty(shape, device=device) for device, shape in devices_and_shapes]
-        return import_graph(make_fx(function)(*args)).module
+        return import_graph(make_fx(function)(*args), policy=Options.of(options).policy()).module
 
 
 def on_the_cpu(source):
@@ -63,6 +64,18 @@ def test_transfers_are_not_fallbacks():
         lambda x, scale: aten._to_copy(x * scale, device=torch.device("cpu")), ("cuda", (4,)), ("cpu", ())
     )
     assert program(module).source.count(".copy_(arg1") == 1
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+def test_convolutions_and_plain_products_are_the_libraries_unless_fallback_is_refused():
+    def f(x, w, m):
+        return aten.convolution(x, w, None, [1], [1], [1], False, [0], 1).relu(), aten.mm(m, aten.t(m))
+
+    shapes = [("cuda", shape) for shape in ((2, 4, 20), (16, 4, 3), (20, 18))]
+    for fallback, libraries in (("allow", 2), ("error", 0)):
+        source = program(imported(f, *shapes, fallback=fallback), fallback=fallback).source
+        assert (source.count("extern(torch.ops.aten"), source.count("tl.dot(")) == (libraries, 2 - libraries)
+        assert_agrees(on_the_cpu(source), f, [torch.randn(shape) for _, shape in shapes])
 
 
 @pytest.mark.usefixtures("interpreted_triton")

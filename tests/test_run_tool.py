@@ -1,5 +1,6 @@
 """`toroid-run`."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -57,6 +58,13 @@ def test_bad_input_is_reported(arguments, message, tmp_path, monkeypatch, capsys
     Path("text.npy").write_text("1, 2, 3")
     assert run.main([SOFTMAX, *arguments]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_profile_and_a_race(capsys):
+    assert run.main([SOFTMAX, "--size", "n=50", "--profile", "--against", "cpu without fuse"]) == 0
+    said = capsys.readouterr().out
+    assert re.search(r"amax_sum_exp_0 +1 +[\d.]+ +100%( +[\d.]+ +\d+%){2} .*softmax.mlir:", said)
+    assert re.search(r"against cpu without fuse .*x to .*x over 15 rounds", said)
 
 
 def test_a_miscompile_is_reported(tmp_path, capsys):

@@ -9,7 +9,7 @@ import numpy as np
 
 from toroid.dialects.dtypes import DType
 
-_TOLERANCE = {DType.F16.numpy: 4e-3, DType.BF16.numpy: 3e-2, DType.F32.numpy: 1e-4, DType.F64.numpy: 1e-9}
+_TOLERANCE: dict[DType | None, float] = {DType.F16: 4e-3, DType.BF16: 3e-2, DType.F32: 1e-4, DType.F64: 1e-9}
 """Relative to each element plus the array's mean magnitude. Other types must match exactly."""
 
 
@@ -31,7 +31,7 @@ def difference(found: Any, expected: Any) -> Difference:
         same = (found == expected) | ((found != found) & (expected != expected))
         if same.all():
             return Difference(0, expected.size, 0)
-        tolerance, wide = _TOLERANCE.get(expected.dtype), expected.astype(np.float64)
+        tolerance, wide = _TOLERANCE.get(DType.of_numpy(expected.dtype)), expected.astype(np.float64)
         gaps = np.nan_to_num(np.where(same, 0, np.abs(found.astype(np.float64) - wide)), nan=np.inf, posinf=np.inf)
         if tolerance is not None and (finite := np.isfinite(wide)).any():
             same |= finite & (gaps <= tolerance * (np.abs(wide) + np.abs(wide[finite]).mean()))

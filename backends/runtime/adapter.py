@@ -54,7 +54,7 @@ class Adapted(Executable):
         def copy_of(value: SSAValue) -> Any:
             layout, result = layout_of(value), results[value]
             shape, strides = layout.evaluate(known)
-            if tuple(result.shape) != shape or str(result.dtype).removeprefix("torch.") != layout.dtype.numpy.name:
+            if tuple(result.shape) != shape or str(result.dtype).removeprefix("torch.") != layout.dtype.full_name:
                 raise RuntimeError(f"the backend {self.name} gave {result.dtype}{list(result.shape)}, not {layout}")
             source = arrays.from_numpy(np.array(result)) if on_cpu else result
             return arrays.laid_out(source, layout.dtype, shape, strides)

@@ -116,7 +116,6 @@ class NumpyArrays(Arrays):
     array_type = np.ndarray
 
     def __init__(self) -> None:
-        self._dtypes = {dtype.numpy: dtype for dtype in DType}
         word_at, data = ctypes.c_ssize_t.from_address, object.__basicsize__
         # NumPy's ABI has the pointer first in an array's object. `array.ctypes.data` takes ten times as long.
         self.address = lambda array: word_at(id(array) + data).value
@@ -127,7 +126,7 @@ class NumpyArrays(Arrays):
         size = max(array.itemsize, 1)
         usable = array.dtype.isnative and array.flags.aligned and all(s >= 0 and s % size == 0 for s in array.strides)
         strides = tuple(stride // size for stride in array.strides) if usable else None
-        return Description(self._dtypes.get(native, str(native)), array.shape, strides)
+        return Description(DType.of_numpy(native) or str(native), array.shape, strides)
 
     def maker(self, dtype: DType, shape: Dims, strides: Dims) -> Callable[[], Any]:
         span, steps = _checked_span(dtype, shape, strides), [stride * dtype.size for stride in strides]
@@ -185,7 +184,7 @@ class TorchArrays(Arrays):
         self.torch = torch
         self.array_type = torch.Tensor
         self.address = torch.Tensor.data_ptr
-        self.torch_dtypes: dict[DType, Any] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DType}
+        self.torch_dtypes: dict[DType, Any] = {dtype: getattr(torch, dtype.full_name) for dtype in DType}
         self.dtypes = {theirs: ours for ours, theirs in self.torch_dtypes.items()}
         self.is_profiling = torch._C._autograd._profiler_enabled
         self._cpu = torch.device("cpu")
@@ -254,9 +253,8 @@ class TorchArrays(Arrays):
 
     def from_numpy(self, array: Any) -> Any:
         array = array if array.flags.writeable else array.copy(order="K")
-        for dtype, bits in _BITS.items():
-            if array.dtype == dtype.numpy:
-                return self.torch.from_numpy(array.view(bits.numpy)).view(self.torch_dtypes[dtype])
+        if (dtype := DType.of_numpy(array.dtype)) in _BITS and dtype is not None:
+            return self.torch.from_numpy(array.view(_BITS[dtype].numpy)).view(self.torch_dtypes[dtype])
         return self.torch.from_numpy(array)
 
 

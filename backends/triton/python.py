@@ -95,12 +95,12 @@ def is_float8(dtype: DType) -> bool:
 
 
 def torch_type(dtype: DType) -> str:
-    return f"torch.{dtype.numpy.name}"
+    return f"torch.{dtype.full_name}"
 
 
 def triton_type(dtype: DType) -> str:
     """An 8-bit float is held as its bits, because Triton's conversions differ from PyTorch's and need a recent GPU."""
-    return "tl.int1" if dtype is DType.BOOL else "tl.uint8" if is_float8(dtype) else f"tl.{dtype.numpy.name}"
+    return "tl.int1" if dtype is DType.BOOL else "tl.uint8" if is_float8(dtype) else f"tl.{dtype.full_name}"
 
 
 def wrapped(source: str) -> str:

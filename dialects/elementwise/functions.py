@@ -217,15 +217,13 @@ _TABLE = (
 
 FUNCTIONS: Mapping[str, Function] = {function.name: function for function in _TABLE}
 
-_NARROW = [dtype.numpy for dtype in DType if dtype.widened is not dtype]
-
 
 def evaluate(name: str, operands: Sequence[Any], dtype: DType) -> Any:
     """The reference value of a function on NumPy arrays, as an array of `dtype`."""
     arrays = [np.asarray(operand) for operand in operands]
     if name == "bitcast":
         return arrays[0].view(dtype.numpy)
-    arrays = [array.astype(np.float32) if array.dtype in _NARROW else array for array in arrays]
+    arrays = [array.astype(_type_of(array).widened.numpy, copy=False) for array in arrays]
     with np.errstate(all="ignore"):
         result = np.asarray((FUNCTIONS[name].reference or partial(_expanded, FUNCTIONS[name]))(*arrays))
         if result.dtype.kind == "f" and dtype.kind in "iu" and dtype is not DType.U64:
@@ -233,9 +231,15 @@ def evaluate(name: str, operands: Sequence[Any], dtype: DType) -> Any:
         return dtype.cast(result)
 
 
+def _type_of(array: Any) -> DType:
+    dtype = DType.of_numpy(array.dtype)
+    assert dtype is not None, array.dtype
+    return dtype
+
+
 def _expanded(function: Function, *arrays: Any) -> Any:
     assert function.expansion is not None
-    dtype = next(each for each in DType if each.numpy == arrays[0].dtype)
+    dtype = _type_of(arrays[0])
     return function.expansion(*(Term(ArrayEmitter(), x, dtype) for x in np.broadcast_arrays(*arrays))).value
 
 

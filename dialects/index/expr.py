@@ -54,23 +54,20 @@ Term: TypeAlias = tuple[Monomial, int]
 class Expr:
     """An immutable, interned sum of terms. Build one with `Expr.of` and Python's operators."""
 
-    __slots__ = ("_hash", "constant", "names", "terms")
+    __slots__ = ("_hash", "constant", "has_calls", "names", "terms")
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
         self.names: frozenset[str] = frozenset(
             name for atom in self.atoms() for name in ((atom,) if isinstance(atom, str) else atom.names)
         )
-        self.constant: int | None = None if any(monomial for monomial, _ in terms) else self.offset
+        self.constant: int | None = None if terms and terms[0][0] else self.offset
+        self.has_calls = any(isinstance(atom, Call) for atom in self.atoms())
         self._hash = hash(terms if self.constant is None else self.constant)
 
     @staticmethod
     def of(value: ExprLike | Call) -> Expr:
-        if isinstance(value, Expr):
-            return value
-        if isinstance(value, int):
-            return _interned((((), int(value)),) if value else ())
-        return _interned((((value,), 1),))
+        return value if isinstance(value, Expr) else _single(value)
 
     @staticmethod
     def from_terms(terms: Iterable[Term]) -> Expr:
@@ -111,14 +108,7 @@ class Expr:
 
     def split(self, atom: Atom) -> tuple[Expr, Expr]:
         """`(a, b)` such that this is `a * atom + b` and no term of `b` has the factor `atom`."""
-        multiples, rest = [], []
-        for monomial, coefficient in self.terms:
-            if atom in monomial:
-                at = monomial.index(atom)
-                multiples.append((monomial[:at] + monomial[at + 1 :], coefficient))
-            else:
-                rest.append((monomial, coefficient))
-        return Expr.from_terms(multiples), _interned(tuple(rest))
+        return _split(self, atom)
 
     def stride(self, name: str) -> Expr | None:
         """How much this grows when `name` grows by one; None if that depends on `name`."""
@@ -129,15 +119,8 @@ class Expr:
 
     def substitute(self, values: Mapping[str, Expr]) -> Expr:
         """Replace names, all at once."""
-        if self.names.isdisjoint(values):
-            return self
-
-        def replace(atom: Atom) -> Expr:
-            if isinstance(atom, str):
-                return values[atom] if atom in values else Expr.of(atom)
-            return atom.rebuilt(atom.left.substitute(values), atom.right.substitute(values))
-
-        return self.map_atoms(replace)
+        pairs = tuple([(name, values[name]) for name in self.names if name in values])
+        return _substituted(self, pairs) if pairs else self
 
     def map_atoms(self, replace: Callable[[Atom], Expr]) -> Expr:
         if (atom := self.atom) is not None:
@@ -191,7 +174,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: ExprLike) -> Expr:
-        return self + -Expr.of(other)
+        return _add(self, _multiply(Expr.of(other), _MINUS_ONE))
 
     def __rsub__(self, other: ExprLike) -> Expr:
         return -self + other
@@ -239,8 +222,38 @@ def _interned(terms: tuple[Term, ...]) -> Expr:
     return Expr(terms)
 
 
+@_memoised
+def _single(value: int | Atom) -> Expr:
+    return _interned((((), int(value)),) * bool(value) if isinstance(value, int) else (((value,), 1),))
+
+
 ZERO = Expr.of(0)
 ONE = Expr.of(1)
+_MINUS_ONE = Expr.of(-1)
+
+
+@_memoised
+def _split(expr: Expr, atom: Atom) -> tuple[Expr, Expr]:
+    multiples, rest = [], []
+    for monomial, coefficient in expr.terms:
+        if atom in monomial:
+            at = monomial.index(atom)
+            multiples.append((monomial[:at] + monomial[at + 1 :], coefficient))
+        else:
+            rest.append((monomial, coefficient))
+    return Expr.from_terms(multiples), _interned(tuple(rest))
+
+
+@_memoised
+def _substituted(expr: Expr, pairs: tuple[tuple[str, Expr], ...]) -> Expr:
+    values = dict(pairs)
+
+    def replace(atom: Atom) -> Expr:
+        if isinstance(atom, str):
+            return values[atom] if atom in values else Expr.of(atom)
+        return atom.rebuilt(atom.left.substitute(values), atom.right.substitute(values))
+
+    return expr.map_atoms(replace)
 
 
 def _term_order(term: Term) -> tuple[bool, list[str]]:

@@ -16,7 +16,7 @@ Rule = Callable[[Call, Ranges], Expr | None]
 
 def simplify(expr: Expr, ranges: Ranges) -> Expr:
     """An expression equal to `expr` wherever `ranges` hold."""
-    if all(isinstance(atom, str) for atom in expr.atoms()):
+    if not expr.has_calls:
         return expr
     if expr not in ranges.simplified:
         ranges.simplified[expr] = expr

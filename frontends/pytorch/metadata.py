@@ -22,7 +22,7 @@ from toroid.dialects.index import Atom, Call, Expr
 from toroid.dialects.index.symbolic import from_sympy
 from toroid.dialects.types import Layout, SizeType, TensorType
 
-DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
+DTYPES = {getattr(torch, dtype.full_name): dtype for dtype in DType}
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = str(Path(torch.__file__).parent)

@@ -3,8 +3,8 @@
 // A dead intermediate is written over. The argument is not.
 // CHECK-LABEL: @main(%x: !host.buffer<f32[8]>)
 // CHECK-NEXT: %[[A:.*]] = host.alloc
-// CHECK-NEXT: host.launch @kernel0(%x, %[[A]])
-// CHECK-NEXT: host.launch @kernel0(%[[A]], %[[A]])
+// CHECK-NEXT: host.launch @{{[a-z_]+}}0(%x, %[[A]])
+// CHECK-NEXT: host.launch @{{[a-z_]+}}0(%[[A]], %[[A]])
 // CHECK-NEXT: func.return %[[A]]
 func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {
   %a = elem.exp %x
@@ -15,7 +15,7 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {
 // -----
 
 // CHECK-LABEL: @main
-// CHECK-NEXT: host.launch @kernel0(%x, %x)
+// CHECK-NEXT: host.launch @{{[a-z_]+}}0(%x, %x)
 func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.overwrites = 0}) {
   %a = elem.exp %x
   func.return %a : !graph.tensor<f32[8]>
@@ -26,7 +26,7 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.ove
 // Must not write in place: the kernel reads other positions.
 // CHECK-LABEL: @main
 // CHECK-NEXT: %[[A:.*]] = host.alloc
-// CHECK-NEXT: host.launch @kernel0(%x, %[[A]])
+// CHECK-NEXT: host.launch @{{[a-z_]+}}0(%x, %[[A]])
 // CHECK-NEXT: host.copy %[[A]], %x
 // CHECK-NEXT: host.free %[[A]]
 func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.overwrites = 0}) {
@@ -38,8 +38,8 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]> {toroid.ove
 
 // Nor when the old value is read later. A value that is returned twice gets two buffers.
 // CHECK-LABEL: @main
-// CHECK: host.launch @kernel0(%x, %[[A:[0-9]+]])
-// CHECK: host.launch @kernel1(%x, %[[B:[0-9]+]])
+// CHECK: host.launch @{{[a-z_]+}}0(%x, %[[A:[0-9]+]])
+// CHECK: host.launch @{{[a-z_]+}}1(%x, %[[B:[0-9]+]])
 // CHECK: host.copy %[[B]], %[[C:[0-9]+]]
 // CHECK: host.copy %[[A]], %x
 // CHECK: func.return %x, %[[B]], %[[C]]

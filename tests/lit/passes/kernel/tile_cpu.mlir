@@ -5,7 +5,7 @@
 // CHECK: kernel.load %in0[{{.*}} + lane0] : f32<[[WIDTH:[0-9]+]]>
 // CHECK: kernel.load %in0[lane0 + {{.*}}] if (lane0 < 3) : f32<[[WIDTH]]>
 // CHECK-NOT: kernel.func
-// CHECK-COUNT-2: kernel.call @kernel0(%{{.*}}) in_place [0, 0]
+// CHECK-COUNT-2: kernel.call @{{[a-z_]+}}0(%{{.*}}) in_place [0, 0]
 func.func @main(%x: !graph.tensor<f32[131]>) -> !graph.tensor<f32[131]> {
   %a = elem.exp %x
   %b = elem.exp %a
@@ -38,7 +38,7 @@ func.func @main(%x: !graph.tensor<f32[64, 128]>) -> !graph.tensor<f32[128]> {
 // A transpose goes in squares, and can't work in place.
 // CHECK-LABEL: kernel.func
 // CHECK: kernel.load {{.*}} : f32<8, 8>
-// CHECK: kernel.call @kernel0(%x) : f32[64, 64]
+// CHECK: kernel.call @{{[a-z_]+}}0(%x) : f32[64, 64]
 func.func @main(%x: !graph.tensor<f32[64, 64]>) -> !graph.tensor<f32[64, 64]> {
   %y = graph.transpose %x dims [1, 0] : f32[64, 64]
   func.return %y : !graph.tensor<f32[64, 64]>

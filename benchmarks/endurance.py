@@ -1,0 +1,52 @@
+"""What a call costs beyond its kernel, and whether a million calls and a thousand compilations leak.
+
+python benchmarks/endurance.py
+"""
+
+import gc
+import statistics
+import timeit
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import toroid
+
+SOURCE = """func.func @main(%x: !graph.tensor<f32[16]>, %y: !graph.tensor<f32[16]>) -> !graph.tensor<f32[16]> {{
+  %c = elem.constant {}.0 : f32[16]
+  %p = elem.mul %x, %c
+  %z = elem.add %p, %y
+  func.return %z : !graph.tensor<f32[16]>
+}}"""
+
+
+def resident_kib():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4
+
+
+def growth(action, count):
+    """After a tenth as many to warm up."""
+    for at in range(count // 10):
+        action(count + at)
+    before = resident_kib()
+    for at in range(count):
+        action(at)
+    return resident_kib() - before
+
+
+def main():
+    program, x = toroid.compile(SOURCE.format(2)), np.ones(16, np.float32)
+    for kind, array in (("NumPy arrays", x), ("torch tensors", torch.ones(16))):
+        calls = (partial(program, array, array), lambda array=array: array * 2 + array)
+        ours, theirs = (100 * statistics.median(timeit.repeat(call, number=10_000, repeat=9)) for call in calls)
+        print(f"a whole call with two {kind}: {ours:.1f} µs; the library's own x * 2 + y: {theirs:.1f} µs")
+    print(f"a million calls: {growth(lambda _: program(x, x), 1_000_000)} KiB more")
+    compiled = growth(lambda at: toroid.compile(SOURCE.format(at), cache=False)(x, x), 1000)
+    print(f"a thousand compilations: {compiled} KiB more")
+
+
+if __name__ == "__main__":
+    main()
