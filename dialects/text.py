@@ -14,6 +14,7 @@ from xdsl.dialects.func import Func
 from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.utils.mlir_lexer import MLIRTokenKind
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 from toroid.dialects import weights
@@ -52,6 +53,12 @@ class _LocatingParser(Parser):
     def location_of(self, position: int) -> FileLineColLoc:
         line = bisect.bisect_right(self._line_starts, position) - 1
         return source_location(self._name, self._first_line + line, position - self._line_starts[line] + 1)
+
+    def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints an accent as escaped bytes, and would not read those back as a string."""
+        if self._current_token.kind is not MLIRTokenKind.BYTES_LIT:
+            return super().parse_optional_str_literal()
+        return self.parse_bytes_literal().decode()
 
     def parse_operation(self) -> Operation:
         location = self.location_of(self.pos)

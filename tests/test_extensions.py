@@ -143,7 +143,7 @@ def test_a_place_that_is_not_there_is_named():
 def test_a_backend_takes_its_device_and_is_spared_what_it_lacks(dynamic, written):
     def function(x, edges):
         x[0] += 1
-        return x.cumsum(1), x.cummax(0), x.sort(1, stable=True), x.max(1), torch.bucketize(x, edges), x.t()[1:]
+        return x.cumsum(1), x.cummax(0), x.sort(dim=1, stable=True), x.max(1), torch.bucketize(x, edges), x.t()[1:]
 
     x = whole_numbers(3, 11)
     x[1, 4] = torch.nan

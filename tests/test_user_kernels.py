@@ -40,6 +40,8 @@ def double_blocks(source, target):
 def sources(interpreted_triton, monkeypatch):
     from toroid.backends.triton import executable
 
+    for probe in ("has_triton", "has_triton_tensor_descriptor_host_tma"):  # or Dynamo sees no kernels without a GPU
+        monkeypatch.setattr(f"torch.utils._triton.{probe}", lambda: True)
     seen, source_of = [], executable.source_of
     monkeypatch.setattr(executable, "source_of", lambda module: seen.append(source_of(module)) or seen[-1])
     return seen

@@ -22,6 +22,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from toroid import store
 from toroid.dialects import kernel, text, weights
+from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import Bytes
 from toroid.dialects.target import Target
 from toroid.options import Options
@@ -94,7 +95,10 @@ def fetch(key: str) -> Compiled | None:
     if (entry := store.fetch(key)) is None:
         return None
     (outline, *blobs), keys = entry.blobs, entry.header["constants"]
-    module = text.parse(outline.decode(), constants=dict(zip(keys, blobs, strict=False)), verified=False)
+    try:
+        module = text.parse(outline.decode(), constants=dict(zip(keys, blobs, strict=False)), verified=False)
+    except CompileError:  # passes may build what is past the limits on text
+        return None
     return Compiled(module, blobs[len(keys) :], entry.header["notes"])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,7 +90,8 @@ class Program:
     def _unchecked(self, arrays: Arrays) -> BoundCall:
         """For a caller whose own guards have checked the arguments."""
         if not Entry(self._outline).argument_sizes:
-            return self._executable.bound(arrays, {})
+            bound = cache(partial(self._executable.bound, arrays, {}))  # not yet: tensors are fake while it compiles
+            return lambda arguments: bound()(arguments)
         return lambda arguments: self._executable.run(arrays, arguments, self._signature.measure(arguments))
 
     def save(self, path: str | os.PathLike[str]) -> None:

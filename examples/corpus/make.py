@@ -35,4 +35,4 @@ def imported(family, sizes, example):
 if __name__ == "__main__":
     for name, (family, sizes, example) in MODELS.items():
         heading = f"// {family}Model of the transformers library, imported by make.py.\n"
-        Path(__file__).with_name(f"{name}.mlir").write_text(f"{heading}{imported(family, sizes, example)}\n")
+        Path(__file__).with_name(f"{name}.mlir").write_text(f"{heading}{imported(family, sizes, example)!s}\n")

@@ -40,6 +40,8 @@ class InlineCandidate:
     reads: int
     """How many tensors of about its own size it is computed from."""
     feeds_contraction: bool
+    widens: bool
+    """Whether it is only a cast to a wider type."""
     is_epilogue: bool
     """Whether it could be computed for free with a product before it, where its readers can't be."""
     on_gpu: bool
@@ -79,6 +81,8 @@ class Choices(CpuChoices, GpuChoices):
 
     def should_inline(self, candidate: InlineCandidate) -> bool:
         """Otherwise the tensor is stored. The work done again is weighed against a store and a load."""
+        if candidate.widens and candidate.feeds_contraction:  # an operand is packed, and not read for each term
+            return True
         repeated, traffic = candidate.cost * (candidate.evaluations - 1), 2 * max(candidate.element_bytes, 4)
         if not candidate.on_gpu:
             return repeated <= traffic and not candidate.is_epilogue

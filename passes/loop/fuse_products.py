@@ -66,9 +66,9 @@ class FuseProducts(ModulePass):
             strip = choices.product_rows if self.gpu else choices.product_strip
             if not (length := min(strip(shape, second) for shape in shapes)):
                 continue
-            recomputes = not all(timeline.may_sink(each, members) for each in members)
+            recomputes = choices.recomputes_product(shapes[0], self.gpu) and _feeds_only_products(members)
             chain = _Chain.of(members, last)
-            if recomputes and not (_feeds_only_products(members) and choices.recomputes_product(shapes[0], self.gpu)):
+            if not recomputes and not all(timeline.may_sink(each, members) for each in members):
                 chain = Refusal("something else needs what passes between them")
             if isinstance(chain, Refusal):
                 remark(ctx, nest, f"not fused with the product at {{other}}: {chain.reason}", members[0])

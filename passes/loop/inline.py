@@ -18,11 +18,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from toroid.dialects import loop
+from toroid.dialects import elem, loop
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import fused_location
 from toroid.dialects.fields import count
-from toroid.dialects.types import layout_of
+from toroid.dialects.types import dtype_of, layout_of
 from toroid.passes.choices import InlineCandidate
 from toroid.passes.context import choices_of, remark
 from toroid.passes.dce import erase_unused_tensors
@@ -115,7 +115,7 @@ def _plan(
             element_bytes, sites = layout_of(nest.results[0]).dtype.size, len(demand.sites)
             is_epilogue = nest in after_products and (demand.masked or demand.contracted or evaluations > 1.5)
             candidate = InlineCandidate(
-                costs[nest], element_bytes, evaluations, sites, reads, demand.contracted, is_epilogue, on_gpu
+                costs[nest], element_bytes, evaluations, sites, reads, demand.contracted, _widens(nest), is_epilogue, on_gpu
             )
             inlines = not must_store and choices_of(context).should_inline(candidate)
             if not must_store:
@@ -182,6 +182,13 @@ def _elements_read(load: loop.LoadOp, entry: Entry) -> float:
 
 def _is_view(nest: loop.NestOp) -> bool:
     return all(isinstance(op, loop.Access | loop.ValueOp) or op_cost(op) == 0 for op in nest.block.ops)
+
+
+def _widens(nest: loop.NestOp) -> bool:
+    match list(nest.block.ops):
+        case [loop.LoadOp() as load, elem.ApplyOp() as op, _]:
+            return op.FUNCTION.name == "cast" and dtype_of(op.result).size > dtype_of(load.result).size
+    return False
 
 
 def _costs(formulas: dict[loop.NestOp, loop.StoreOp], entry: Entry) -> dict[loop.NestOp, int]:

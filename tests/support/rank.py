@@ -17,7 +17,7 @@ def compiled(function, **options):
 
 def data_parallel(rank):
     alone = torch.nn.Sequential(torch.nn.Linear(8, 200), torch.nn.Tanh(), torch.nn.Linear(200, 3))
-    shared = DistributedDataParallel(copy.deepcopy(alone), bucket_cap_mb=0.002)
+    shared = DistributedDataParallel(copy.deepcopy(alone))
     batches = torch.randn(3, RANKS, 5, 8)
     for model, run, inputs in ((shared, compiled(shared), batches[:, rank]), (alone, alone, batches.flatten(1, 2))):
         optimiser = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -70,7 +70,7 @@ class Recording:
         self.sources: list[Source | None] = []
         for op in module.walk():
             if op.dialect_name() != "builtin":
-                position = position_of(op)
+                position = position_of(op.location)
                 op.location = source_location(_NUMBERED, len(self.sources), 0)
                 self.sources.append(None if position is None else (position.filename.data, position.line.data))
         weights.set_aside(module)

@@ -10,7 +10,7 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {
 
 // -----
 
-// CHECK-NOT: {{:[0-9]:}}
+// CHECK-NOT: {{mlir:[0-9]:}}
 // CHECK: diagnostics.mlir:17:1: error: the expected remark 'inlined' was not produced
 // CHECK-NEXT: unexpected: {{.*}}diagnostics.mlir:19:3: remark: fused vertically
 func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {

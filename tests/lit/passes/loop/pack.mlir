@@ -2,11 +2,11 @@
 
 // Many programs would each pack it.
 // CHECK-LABEL: @main
-// CHECK: %[[PANELS:.*]] = loop.nest {{.*}} f32[4, 96, 16])
+// CHECK: %[[PANELS:.*]] = loop.nest {{.*}} f32[5, 96, 16])
 // CHECK: loop.load %[[PANELS]][j floordiv 16, k, j mod 16]
-func.func @main(%x: !graph.tensor<f32[4000, 96]>, %w: !graph.tensor<f32[96, 64]>) -> !graph.tensor<f32[4000, 64]> {
-  %y = graph.matmul %x, %w : f32[4000, 64]
-  func.return %y : !graph.tensor<f32[4000, 64]>
+func.func @main(%x: !graph.tensor<f32[4000, 96]>, %w: !graph.tensor<f32[96, 80]>) -> !graph.tensor<f32[4000, 80]> {
+  %y = graph.matmul %x, %w : f32[4000, 80]
+  func.return %y : !graph.tensor<f32[4000, 80]>
 }
 
 // -----
@@ -14,9 +14,9 @@ func.func @main(%x: !graph.tensor<f32[4000, 96]>, %w: !graph.tensor<f32[96, 64]>
 // A frozen operand is packed however few read it.
 // CHECK-LABEL: @main
 // CHECK: floordiv
-func.func @main(%x: !graph.tensor<f32[32, 96]>, %w: !graph.tensor<f32[96, 64]> {toroid.frozen}) -> !graph.tensor<f32[32, 64]> attributes {toroid.frozen} {
-  %y = graph.matmul %x, %w : f32[32, 64]
-  func.return %y : !graph.tensor<f32[32, 64]>
+func.func @main(%x: !graph.tensor<f32[32, 96]>, %w: !graph.tensor<f32[96, 80]> {toroid.frozen}) -> !graph.tensor<f32[32, 80]> attributes {toroid.frozen} {
+  %y = graph.matmul %x, %w : f32[32, 80]
+  func.return %y : !graph.tensor<f32[32, 80]>
 }
 
 // -----
@@ -25,7 +25,7 @@ func.func @main(%x: !graph.tensor<f32[32, 96]>, %w: !graph.tensor<f32[96, 64]> {
 // CHECK-LABEL: @main
 // CHECK-NOT: floordiv
 // CHECK: func.return
-func.func @main(%x: !graph.tensor<f32[32, 96]>, %w: !graph.tensor<f32[96, 64]>) -> !graph.tensor<f32[32, 64]> {
-  %y = graph.matmul %x, %w : f32[32, 64]
-  func.return %y : !graph.tensor<f32[32, 64]>
+func.func @main(%x: !graph.tensor<f32[32, 96]>, %w: !graph.tensor<f32[96, 80]>) -> !graph.tensor<f32[32, 80]> {
+  %y = graph.matmul %x, %w : f32[32, 80]
+  func.return %y : !graph.tensor<f32[32, 80]>
 }
