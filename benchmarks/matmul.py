@@ -27,9 +27,7 @@ def settled_turn(call):
 
 def main():
     chains, flops = multiply_adds()
-    print(
-        "| m x n x k | Toroid | Toroid, frozen | PyTorch | NumPy | Peak, GFLOP/s |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| m x n x k | Toroid | Toroid, frozen | PyTorch | NumPy | Peak, GFLOP/s |\n|---|--:|--:|--:|--:|--:|")
     for m, n, k in SHAPES:
         a, b = torch.randn(m, k), torch.randn(k, n)
         plain = toroid.compile(module := toroid.from_torch(torch.mm, [a, b]))

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backend import Destination
 from toroid.backends.runtime.arrays import Arrays, arrays_for
-from toroid.backends.runtime.signature import BoundCall, Executable, Signature
+from toroid.backends.runtime.signature import BoundCall, Executable, HandedOver, Signature
 from toroid.dialects.entry import Entry
 from toroid.dialects.target import Target
 
@@ -75,6 +75,10 @@ class Program:
         if self._before_first_call is not None:
             self._before_first_call(conformed)
             self._before_first_call = None
+        if type(arguments) is HandedOver and not signature.overwritten:
+            arguments.clear()
+            conformed = HandedOver(conformed)
+            return self._executable.run(arrays, conformed, sizes)
         results = self._executable.run(arrays, conformed, sizes)
         for at in signature.overwritten:
             if conformed[at] is not arguments[at]:

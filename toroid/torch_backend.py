@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 
 from toroid import cache
 from toroid.backends.runtime.arrays import torch_arrays
+from toroid.backends.runtime.signature import HandedOver
 from toroid.dialects.entry import Entry
 from toroid.dialects.verify import verify
 from toroid.driver import build, fall_back, revived
@@ -50,7 +51,11 @@ def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumst
     run = program._unchecked(arrays) if trusted else partial(program._run, arrays)
 
     def call(inputs: list[Any]) -> list[Any]:
-        results = run([max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources])
+        arguments = [max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources]
+        if circumstances.donated:
+            arguments = HandedOver(arguments)
+            inputs.clear()
+        results = run(arguments)
         for position, constant in constants:
             results.insert(position, constant)
         return results

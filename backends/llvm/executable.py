@@ -20,7 +20,7 @@ from toroid.backends.llvm.threads import parallel_for
 from toroid.backends.runtime.arrays import Arrays
 from toroid.backends.runtime.library import library_calls
 from toroid.backends.runtime.literals import literal_array
-from toroid.backends.runtime.signature import BoundCall, Executable, Sizes
+from toroid.backends.runtime.signature import BoundCall, Executable, HandedOver, Sizes
 from toroid.dialects import host
 from toroid.dialects.errors import bounds_error, division_error
 from toroid.dialects.subprograms import all_programs
@@ -65,6 +65,8 @@ class NativeExecutable(Executable):
         sizes = dict(sizes)
         numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
         sized, slots = self._sized(arrays, numbers), [*arguments, *self._blank(arrays)]
+        if type(arguments) is HandedOver:
+            arguments.clear()
         if watcher is None and arrays.is_profiling():
             watcher = partial(_annotated, arrays)
         function, threads = parallel_for()

@@ -30,7 +30,9 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import count
+from toroid.dialects.graph import is_aliased
 from toroid.dialects.index import Expr
+from toroid.dialects.memory_plan import MemoryPlan
 from toroid.dialects.target import Target
 from toroid.dialects.types import BufferType, TensorType, layout_of
 
@@ -38,6 +40,9 @@ ENTRY_SYMBOL = "toroid_main"
 FRAME_HEADER = ("parallel_for", "threads", "scratch", "scratch_bytes", "arena")
 """`launch.ll` reads the first four."""
 STATUS_COUNT = len(Status)
+
+_WORTH_FREEING = 1 << 20
+"""Native code returns once arguments of so many bytes are dead, so that the caller can let go of them."""
 
 
 @dataclass
@@ -57,11 +62,16 @@ class HostProgram:
         self.entry = Entry(module)
         self.kernels = kernel.kernels_of(module)
         self.stages = [Stage()]
-        block = self.entry.block
+        block, plan = self.entry.block, MemoryPlan(self.entry)
+        last_uses, spent_bytes = _last_uses(self.entry), 0
         for op in block.ops:
             if op.dialect_name() not in ("host", "func") or any(isinstance(t, TensorType) for t in op.operand_types):
                 raise CompileError(f"{op.name} must be lowered before code is generated: run the cpu pipeline", op)
             self._add_to_stage(op)
+            self.stages[-1].frees += (spent := last_uses.get(op, []))
+            if (spent_bytes := spent_bytes + sum(map(plan.bytes_of, spent))) >= _WORTH_FREEING:
+                self.stages.append(Stage())
+                spent_bytes = 0
         self.steps = [op for stage in self.stages for op in stage.native]
         self.launches = [op for op in self.steps if isinstance(op, host.LaunchOp)]
         touched = (host.owner_of(x) for stage in self.stages for op in stage.native for x in op.operands)
@@ -80,6 +90,16 @@ class HostProgram:
                 self.stages[-1].allocations.append(op.result)
             else:
                 self.stages[-1].native.append(op)
+
+
+def _last_uses(entry: Entry) -> dict[Operation, list[SSAValue]]:
+    """The arguments that each op is the last to need, in a program whose caller gives some of them away."""
+    last = {host.owner_of(x): op for op in entry.block.ops if not isinstance(op, host.FreeOp) for x in op.operands}
+    spent = defaultdict[Operation, list[SSAValue]](list)
+    for x in entry.block.args if entry.donated else ():
+        if x in last and isinstance(x.type, BufferType) and not is_aliased(x) and last[x] is not entry.returns:
+            spent[last[x]].append(x)
+    return spent
 
 
 def print_module(program: HostProgram, target: Target, symbol: str = ENTRY_SYMBOL) -> str:

@@ -26,6 +26,10 @@ from toroid.dialects.types import DEVICE_NAME, Layout, SizeType, layout_of
 Sizes = Mapping[str, int]
 
 
+class HandedOver(list[Any]):
+    """Arguments that the callee may take out of the list, so that each is freed after its last use."""
+
+
 BoundCall = Callable[[Sequence[Any]], list[Any]]
 
 

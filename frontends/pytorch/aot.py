@@ -13,7 +13,7 @@ from torch._functorch import config
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from toroid.frontends.pytorch.partition import partition
+from toroid.frontends.pytorch.partition import partition, pointwise_gradients
 
 Boxed = Callable[[list[Any]], Sequence[Any]]
 """Takes its inputs as one list."""
@@ -56,6 +56,7 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
         fw_compiler=compiler(guarded=True),
         bw_compiler=compiler(guarded=False),
         partition_fn=partition,
+        decompositions=pointwise_gradients(),
         keep_inference_input_mutations=True,
     )
     try:

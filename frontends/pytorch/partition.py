@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import get_decompositions
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
 aten = torch.ops.aten
 
 
+def pointwise_gradients() -> dict[Any, Callable[..., Any]]:
+    """These are decomposed while tracing. The partition knows only their pieces to fuse, and so to be cheap to feed."""
+    return dict(get_decompositions([aten.tanh_backward, aten.sigmoid_backward, aten.threshold_backward]))
+
+
 def partition(
     joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
     """What follows a convolution on a CPU is saved with its channels last, as it is computed and will be read."""
+    _forget_shape_operands(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     output, images = forward.graph.output_node(), _images(forward.graph)
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
@@ -31,6 +38,21 @@ def partition(
         forward.recompile()
         backward.recompile()
     return forward, backward
+
+
+def _forget_shape_operands(graph: Graph) -> None:
+    """The gradients of pooling take the input only for its shape, which is no reason to save it."""
+    for target in (aten.max_pool2d_with_indices_backward.default, aten.avg_pool2d_backward.default):
+        for node in graph.find_nodes(op="call_function", target=target):
+            like = node.args[1].meta["val"]
+            if like.is_contiguous() and all(isinstance(size, int) for size in like.shape):
+                with graph.inserting_before(node):
+                    blank = graph.call_function(
+                        aten.full.default, (list(like.shape), 0), {"dtype": like.dtype, "device": like.device}
+                    )
+                with like.fake_mode:
+                    blank.meta = {**node.meta, "val": torch.empty_like(like)}
+                node.update_arg(1, blank)
 
 
 def _images(graph: Graph) -> set[Node]:

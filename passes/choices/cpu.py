@@ -19,6 +19,8 @@ class MatmulShape:
     """The width of the panels that the right operand lies in, if it does."""
     alone: bool = False
     """Whether one thread does it all, as a step of a larger kernel."""
+    packs_left: bool = False
+    """Whether the left operand can't be read where it lies."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class CpuChoices:
         deepest = self.target.l1_bytes // (columns * element_bytes)
         depth = _ceildiv(k if k <= deepest else _ceildiv(k, _ceildiv(4 * k, 3 * deepest)), lanes) * lanes
         row_tiles, column_tiles = _ceildiv(m, rows), _ceildiv(n, columns)
-        widest = max(3 * deepest // (4 * depth), 1)
+        widest = max(3 * deepest // (4 * depth), 4 if shape.packs_left else 1)  # several panels share a packed band
         fewest, cores = _ceildiv(m, 400), 1 if shape.alone else self.target.cores
 
         def block_time(block: tuple[int, int]) -> float:

@@ -32,14 +32,12 @@ from toroid.passes.kernel.plan import Planner, Vector
 from toroid.passes.kernel.sweep import Sweep, sweep_all
 from toroid.passes.kernel.tiler import Tiler
 from toroid.passes.loop.analysis import op_cost
-from toroid.passes.loop.products import Product, plain_load, run_length
+from toroid.passes.loop.products import Product, plain_load
 
 _LONGEST_PIECE = 32
 """How many steps along k may pass between two prefetches."""
 _CACHED_BYTES = 1 << 16
 """A right operand this small is not worth prefetching."""
-_FAR_BYTES = 1024
-"""Elements this far apart compete for a few sets of the cache."""
 
 
 def _part(axis: Axis, start: Expr, most: int, width: int = 1, lane: int = 0) -> Sweep:
@@ -62,7 +60,7 @@ class MatmulSchedule:
         self.rows, self.columns = blocking.tile_rows, blocking.tile_columns
         self.height, self.width = self.rows * blocking.row_tiles, self.columns * blocking.column_tiles
         self.top = self.left = ZERO
-        run = self._run_of_lhs()
+        run = product.run_of_lhs(planner.entry)
         self.depth, self.piece = self._slices(blocking, run or self.k.extent.constant)
         self.slices = Axis("$slice", maximum(self.k.extent.ceildiv(self.depth), 1))
         self.epilogue = self._epilogue_vector()
@@ -89,18 +87,6 @@ class MatmulSchedule:
 
         blocks = Axis("$top", self.m.extent.ceildiv(self.height)), Axis("$left", self.n.extent.ceildiv(self.width))
         self._each([Sweep(axis) for axis in (*self.product.batch, *blocks)], scope, block)
-
-    def _run_of_lhs(self) -> int | None:
-        """How many steps along k the left operand can be read in place for. Zero is all of them, and None is none."""
-        load = plain_load(self.op.lhs.block)
-        if load is None or dtype_of(load.result) is not self.dtype:
-            return None
-        offset = self.planner.addresses[load]
-        if (step := offset.stride(self.k.name)) is None:
-            run = run_length(offset, self.k)
-            return run if run and run > 2 else None
-        far = self.planner.entry.estimate(step) * self.dtype.size >= _FAR_BYTES and offset.stride(self.m.name) == 1
-        return None if far else 0
 
     def _slices(self, blocking: MatmulBlocking, run: int | None) -> tuple[int, int | None]:
         """The depth of a slice, and the length of the pieces that make it up, if it is cut into any."""

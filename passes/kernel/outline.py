@@ -11,12 +11,14 @@ from xdsl.ir import Operation, SSAValue
 
 from toroid.dialects import elem, kernel, loop
 from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Name, Names
+from toroid.dialects.fields import Name, Names, count
+from toroid.dialects.index import product
 from toroid.dialects.types import BufferType, Layout, TensorType, layout_of
 from toroid.passes import rewriting
 from toroid.passes.cse import structure
 from toroid.passes.loop.analysis import accesses, nests
 from toroid.passes.loop.builder import NestBuilder, index_of
+from toroid.passes.loop.fusion_legality import determines
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ _WORDS: dict[type[Operation], str] = {
 
 
 def in_place_pairs(nest: loop.NestOp, inputs: Sequence[SSAValue], *, stores: bool = True) -> tuple[int, ...]:
-    """Pairs of a result and an input that is read only at the index being written, and before it is.
+    """Pairs of a result and an input whose elements are all read before they would be written over.
 
     An updated result pairs with a base that nothing loads. Without `stores`, only those do.
     """
@@ -131,6 +133,21 @@ def in_place_pairs(nest: loop.NestOp, inputs: Sequence[SSAValue], *, stores: boo
         for operand, tensor in enumerate(inputs):
             if store is not None and tensor.type == store.tensor.type:
                 loads = (access for access in order if access.tensor is tensor)
-                if all(load.index == store.index and order[load] < order[store] for load in loads):
+                if all(order[load] < order[store] and _is_done_with(load, store, nest) for load in loads):
                     pairs += [result, operand]
     return tuple(pairs)
+
+
+def _is_done_with(load: loop.Access, store: loop.Access, nest: loop.NestOp) -> bool:
+    """Whether a load reads the element being stored, or one of the same iteration's in an earlier loop."""
+    if load.index == store.index:
+        return True
+    layout, first, second = layout_of(store.tensor), *map(nest.block.find_ancestor_op_in_block, (load, store))
+    outer, pairs = (
+        layout.names.union(nest.defines_inside()),
+        enumerate(zip(load.index.data, store.index.data, strict=True)),
+    )
+    dims = [dim for dim, (a, b) in pairs if a == b and a.names <= outer and not a.names <= layout.names]
+    apart = first is not second and isinstance(first, loop.ForOp) and not nest.has_inner_contraction()
+    whole = count(nest.axes.data) == product(layout.shape[dim] for dim in dims)
+    return apart and whole and determines(store.index.data, layout.shape, dims, nest.axes.data)

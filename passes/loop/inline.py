@@ -115,7 +115,15 @@ def _plan(
             element_bytes, sites = layout_of(nest.results[0]).dtype.size, len(demand.sites)
             is_epilogue = nest in after_products and (demand.masked or demand.contracted or evaluations > 1.5)
             candidate = InlineCandidate(
-                costs[nest], element_bytes, evaluations, sites, reads, demand.contracted, _widens(nest), is_epilogue, on_gpu
+                costs[nest],
+                element_bytes,
+                evaluations,
+                sites,
+                reads,
+                demand.contracted,
+                _widens(nest),
+                is_epilogue,
+                on_gpu,
             )
             inlines = not must_store and choices_of(context).should_inline(candidate)
             if not must_store:

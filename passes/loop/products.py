@@ -15,6 +15,9 @@ from toroid.dialects.op import yielded
 from toroid.dialects.types import dtype_of, layout_of
 from toroid.passes.choices import MatmulShape
 
+_FAR_BYTES = 1024
+"""Elements this far apart compete for a few sets of the cache."""
+
 
 @dataclass(frozen=True)
 class Product:
@@ -39,11 +42,20 @@ class Product:
         return self.op.axes.data[0]
 
     def shape(self, entry: Entry) -> MatmulShape:
-        sizes = map(entry.estimate, (count(self.batch), self.m.extent, self.n.extent, self.k.extent))
-        batch, m, n, k = sizes
-        return MatmulShape(
-            batch, m, n, k, dtype_of(self.op.result).size, self.panel(), isinstance(self.owner, loop.ForOp)
-        )
+        batch, m, n, k = map(entry.estimate, (count(self.batch), self.m.extent, self.n.extent, self.k.extent))
+        size, alone = dtype_of(self.op.result).size, isinstance(self.owner, loop.ForOp)
+        return MatmulShape(batch, m, n, k, size, self.panel(), alone, self.run_of_lhs(entry) is None)
+
+    def run_of_lhs(self, entry: Entry) -> int | None:
+        """How many steps along k the left operand can be read in place for. Zero is all of them, and None is none."""
+        load, dtype = plain_load(self.op.lhs.block), dtype_of(self.op.result)
+        if load is None or dtype_of(load.result) is not dtype:
+            return None
+        offset = address_of(load)
+        if (step := offset.stride(self.k.name)) is None or not step.names <= set(entry.sizes):
+            run = run_length(offset, self.k) if step is None else None
+            return run if run and run > 2 else None
+        return None if entry.estimate(step) * dtype.size >= _FAR_BYTES and offset.stride(self.m.name) == 1 else 0
 
     def mask(self) -> list[Expr]:
         """Conditions that hold wherever the product is used at all."""

@@ -1,12 +1,16 @@
-"""Batch norm with fixed statistics. The other normalisations are decomposed."""
+"""The normalisations and losses whose stock decompositions would be slow. The others are decomposed."""
 
 from __future__ import annotations
 
+from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand
+from toroid.dialects.graph_builder import Operand, rank_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()
+
+_NONE, _MEAN = 0, 1
+"""How a loss is reduced."""
 
 
 @lowers("_native_batch_norm_legit_no_training")
@@ -21,3 +25,26 @@ def batch_norm(
     y = x.cast(wide) * graph.broadcast(scale, [1], call.shape) + graph.broadcast(shift, [1], call.shape)
     saved = zip((mean, inverse), call.results[1:], strict=True)  # a CPU saves nothing
     return [y, *(graph.full(0, layout.dtype, layout.shape) if layout.count == 0 else each for each, layout in saved)]
+
+
+@lowers("nll_loss_backward nll_loss2d_backward")
+def nll_loss_backward(
+    call: Call,
+    gradient: Term,
+    x: Term,
+    target: Term,
+    weight: Term | None,
+    reduction: int,
+    ignored: Operand,
+    total: Term,
+) -> Term:
+    """A comparison with each class, which fuses, in place of a scatter into zeros."""
+    graph, classes, target = call.graph, min(rank_of(x) - 1, 1), target.cast(DType.I64)
+    others = [dim for dim in range(rank_of(x)) if dim != classes]
+    target = graph.reshape(target, shape := tuple(call.shape[dim] for dim in others))
+    counts = target.apply("ne", graph.tensor(ignored, DType.I64))
+    weights = graph.full(1, call.dtype, [call.shape[classes]]) if weight is None else weight
+    share = gradient / total if reduction == _MEAN else graph.reshape(gradient, shape if reduction == _NONE else ())
+    value = counts.select(-(graph.gather(weights, [counts.select(target, 0)], shape) * share), 0)
+    chosen = graph.iota(call.shape, classes).apply("eq", graph.broadcast(target, others, call.shape))
+    return chosen.select(graph.broadcast(value, others, call.shape), 0)
