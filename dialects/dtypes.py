@@ -88,6 +88,8 @@ class DType(StrEnum):
         """The value of this type that `value` rounds or wraps to."""
         if self is DType.BOOL:
             return bool(value)
+        if self.is_float and (self is DType.F64 or value in (0, 1)):
+            return float(value)
         if self.is_float:
             with np.errstate(over="ignore"):
                 return float(self.cast(float(value)))

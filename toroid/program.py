@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backend import Destination
-from toroid.backends.runtime.arrays import Arrays, arrays_for
+from toroid.backends.runtime.arrays import NUMPY, Arrays, arrays_for
 from toroid.backends.runtime.signature import BoundCall, Executable, HandedOver, Signature
 from toroid.dialects.entry import Entry
 from toroid.dialects.target import Target
@@ -57,38 +57,40 @@ class Program:
         return getattr(self._executable, "source", None)
 
     def __call__(self, *arguments: Any) -> Any:
+        results = self._results(arguments)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _results(self, arguments: Sequence[Any], arrays: Arrays | None = None) -> list[Any]:
         try:
             direct = self._direct.get(key := (*map(_likeness, arguments),))
         except (AttributeError, RuntimeError, TypeError):  # the signature says what is wrong, if anything is
             direct, key = None, None
         if direct is not None:
-            results = direct(arguments)
-        elif self._for_gpu is not None and any(getattr(argument, "is_cuda", False) for argument in arguments):
-            return self._for_gpu()(*arguments)
-        else:
-            results = self._run(arrays_for(arguments), arguments, key)
-        return results[0] if len(results) == 1 else tuple(results)
+            return direct(arguments)
+        if self._for_gpu is not None and any(getattr(argument, "is_cuda", False) for argument in arguments):
+            return self._for_gpu()._results(arguments)
+        return self._checked(arrays or arrays_for(arguments), arguments, key)
 
-    def _run(self, arrays: Arrays, arguments: Sequence[Any], key: Hashable = None) -> list[Any]:
+    def _checked(self, arrays: Arrays, arguments: Sequence[Any], key: Hashable) -> list[Any]:
         signature = self._signature
         conformed, sizes = signature.bind(arrays, arguments)
         if self._before_first_call is not None:
             self._before_first_call(conformed)
             self._before_first_call = None
+        untouched = all(a is b and getattr(a, "is_cpu", True) for a, b in zip(conformed, arguments, strict=True))
+        may_be_read_only = signature.donated and arrays is NUMPY
+        if key is not None and untouched and not signature.overwritten and not may_be_read_only:
+            if len(self._direct) >= _MOST_REMEMBERED:
+                self._direct.clear()
+            self._direct[key] = self._executable.bound(arrays, sizes)
         if type(arguments) is HandedOver and not signature.overwritten:
             arguments.clear()
             conformed = HandedOver(conformed)
-            return self._executable.run(arrays, conformed, sizes)
         results = self._executable.run(arrays, conformed, sizes)
         for at in signature.overwritten:
             if conformed[at] is not arguments[at]:
                 arrays.copy(conformed[at], arguments[at])
             arrays.note_write(arguments[at])
-        untouched = all(a is b and getattr(a, "is_cpu", True) for a, b in zip(conformed, arguments, strict=True))
-        if key is not None and untouched and not signature.overwritten and not signature.donated:
-            if len(self._direct) >= _MOST_REMEMBERED:
-                self._direct.clear()
-            self._direct[key] = self._executable.bound(arrays, sizes)
         return results
 
     def _unchecked(self, arrays: Arrays) -> BoundCall:

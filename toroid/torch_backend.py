@@ -48,7 +48,7 @@ def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumst
         return lambda inputs: graph.forward(*inputs)
     arrays, sources, constants = torch_arrays(), notes["inputs"], notes["constants"]
     trusted = circumstances.guarded and not options.check_each
-    run = program._unchecked(arrays) if trusted else partial(program._run, arrays)
+    run = program._unchecked(arrays) if trusted else partial(program._results, arrays=arrays)
 
     def call(inputs: list[Any]) -> list[Any]:
         arguments = [max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources]

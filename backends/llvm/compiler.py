@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import io
 import itertools
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import binding
@@ -26,6 +29,12 @@ def _machine(target: Target) -> Any:
     return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small")
 
 
+def _unlocked(name: str) -> Any:
+    """llvmlite takes one lock around every call. LLVM needs none between threads that share no context."""
+    function = getattr(binding.ffi.lib, name)
+    return getattr(function, "_cfn", function)
+
+
 def _optimised(text: str, machine: Any) -> Any:
     module = binding.parse_assembly(text, binding.create_context())
     module.data_layout = str(machine.target_data)
@@ -34,7 +43,7 @@ def _optimised(text: str, machine: Any) -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    _unlocked("LLVMPY_RunNewModulePassManager")(builder.getModulePassManager(), module, builder)
     return module
 
 
@@ -45,7 +54,31 @@ def to_assembly(text: str, target: Target) -> str:
 
 def to_object(text: str, target: Target) -> bytes:
     machine = _machine(target)
-    return bytes(machine.emit_object(_optimised(text, machine)))
+    module, library = _optimised(text, machine), binding.ffi.lib
+    with binding.ffi.OutputString() as complaint:
+        if not (buffer := _unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, complaint)):
+            raise RuntimeError(str(complaint))
+    try:
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def to_bundle(texts: Iterable[str], target: Target) -> bytes:
+    """An object for each text, each after its length. They are compiled side by side, while later ones are printed."""
+    _initialise()
+    with ThreadPoolExecutor(target.cores) as pool:
+        try:
+            objects = list(pool.map(partial(to_object, target=target), texts))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return b"".join(len(each).to_bytes(8, "little") + each for each in objects)
+
+
+def _objects_in(bundle: bytes) -> Iterator[bytes]:
+    stream = io.BytesIO(bundle)
+    while length := stream.read(8):
+        yield stream.read(int.from_bytes(length, "little"))
 
 
 @cache
@@ -54,9 +87,11 @@ def _linker() -> Any:
     return binding.create_lljit_compiler(use_jit_link=True)
 
 
-def load(code: bytes, symbols: Iterable[str]) -> Any:
-    """Link an object into this process. The result maps symbols to addresses, and keeps the code alive."""
-    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+def load(bundle: bytes, symbols: Iterable[str]) -> Any:
+    """Link objects into this process. The result maps symbols to addresses, and keeps the code alive."""
+    builder = binding.JITLibraryBuilder().add_current_process()
+    for code in _objects_in(bundle):
+        builder.add_object_img(code)
     for symbol in symbols:
         builder.export_symbol(symbol)
     return builder.link(_linker(), f"toroid{next(_library_numbers)}")

@@ -14,7 +14,7 @@ from xdsl.ir import Operation
 
 from toroid.backends.llvm import arena, compiler
 from toroid.backends.llvm.kernel import Status
-from toroid.backends.llvm.program import ENTRY_SYMBOL, FRAME_HEADER, STATUS_COUNT, HostProgram, print_module
+from toroid.backends.llvm.program import ENTRY_SYMBOL, FRAME_HEADER, STATUS_COUNT, HostProgram, print_parts
 from toroid.backends.llvm.slots import UNKNOWN, SlotLayout
 from toroid.backends.llvm.threads import parallel_for
 from toroid.backends.runtime.arrays import Arrays
@@ -26,6 +26,9 @@ from toroid.dialects.errors import bounds_error, division_error
 from toroid.dialects.subprograms import all_programs
 from toroid.dialects.target import Target
 
+_PART_LENGTH = 50_000
+"""Of LLVM text: a tenth of a second's work for one thread."""
+
 _Main = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 Watcher = Callable[[Operation], AbstractContextManager[object]]
@@ -34,7 +37,8 @@ Watcher = Callable[[Operation], AbstractContextManager[object]]
 
 def objects_of(module: ModuleOp, target: Target) -> list[bytes]:
     """The machine code of each body, and then of the module itself."""
-    return [compiler.to_object(print_module(HostProgram(each), target), target) for each in all_programs(module)]
+    parts = (print_parts(HostProgram(each), target, ENTRY_SYMBOL, _PART_LENGTH) for each in all_programs(module))
+    return [compiler.to_bundle(texts, target) for texts in parts]
 
 
 def link(module: ModuleOp, objects: Sequence[bytes]) -> NativeExecutable:

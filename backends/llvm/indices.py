@@ -12,7 +12,7 @@ import numpy as np
 from toroid.backends.llvm.vectors import Vectors, operand, text_of, width_of
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.index import Atom, Expr
+from toroid.dialects.index import ZERO, Atom, Expr
 from toroid.dialects.kernel import LANES, TileShape, padded
 
 _NARROW_LIMIT = 1 << 30
@@ -58,8 +58,10 @@ class Row:
     def parts(self, expr: Expr) -> tuple[Expr, Expr]:
         """The terms that are the same in every lane, and the others."""
         expr = expr.substitute(self._fixed)
-        terms = [Expr.from_terms([term]) for term in expr.terms]
-        varying = sum((term for term in terms if LANES[0] in term.names or self.is_indirect(term)), Expr.of(0))
+        moving = {name for name in expr.names if name == LANES[0] or self.is_indirect(Expr.of(name))}
+        if not moving:
+            return expr, ZERO
+        varying = Expr.from_terms(t for t in expr.terms if any(Expr.of(atom).names & moving for atom in t[0]))
         return expr - varying, varying
 
     def scalar(self, expr: Expr) -> str:

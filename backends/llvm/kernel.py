@@ -51,7 +51,9 @@ def scratch_layout(function: kernel.FuncOp) -> tuple[dict[SSAValue, Expr], Expr]
     return offsets, end
 
 
-def print_kernel(op: kernel.FuncOp, shared: Collection[int], declarations: dict[str, str], target: Target) -> str:
+def print_kernel(
+    op: kernel.FuncOp, shared: Collection[int], declarations: dict[str, str], target: Target, linkage: str
+) -> str:
     """`shared` lists the arguments that some launch passes one buffer for, more than once."""
     symbol, sizes = symbol_of(op.symbol.data), op.sizes()
     offsets, _ = scratch_layout(op)
@@ -84,7 +86,7 @@ def print_kernel(op: kernel.FuncOp, shared: Collection[int], declarations: dict[
     return "\n\n".join(
         [
             body.function.text(f"internal i64 {symbol}.body({_listed([*parameters, 'i64 %first', 'i64 %last'])}) #0"),
-            entry.text(f"internal i64 {symbol}(ptr %arguments, i64 %first, i64 %last, ptr %scratch) #0"),
+            entry.text(f"{linkage} i64 {symbol}(ptr %arguments, i64 %first, i64 %last, ptr %scratch) #0"),
         ]
     )
 

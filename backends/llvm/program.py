@@ -11,7 +11,7 @@ the number of the step that failed.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 
@@ -103,26 +103,38 @@ def _last_uses(entry: Entry) -> dict[Operation, list[SSAValue]]:
 
 
 def print_module(program: HostProgram, target: Target, symbol: str = ENTRY_SYMBOL) -> str:
-    declarations: dict[str, str] = {}
+    (text,) = print_parts(program, target, symbol, None)
+    return text
+
+
+def print_parts(program: HostProgram, target: Target, symbol: str, part_length: int | None) -> Iterator[str]:
+    """Modules of about so many characters, to be compiled apart and then linked. The last has `main`."""
     shared: dict[str, set[int]] = defaultdict(set)
     for launch in program.launches:
         buffers = list(launch.operands)
         shared[launch.callee.data].update(at for at, buffer in enumerate(buffers) if buffers.count(buffer) > 1)
-    functions = [
-        print_kernel(program.kernels[name], arguments, declarations, target) for name, arguments in shared.items()
-    ]
-    main = _HostPrinter(program, Function(declarations)).text(symbol)
-    widths = " ".join(f'"{kind}-vector-width"="{8 * target.vector_bytes}"' for kind in ("prefer", "min-legal"))
-    return "\n\n".join(
-        [
-            f'target triple = "{target.triple}"\n{ZEROS}',
-            *functions,
-            main,
-            resources.files(__package__).joinpath("launch.ll").read_text(),
-            "\n".join(declarations.values()),
-            f"attributes #0 = {{ nounwind noinline {widths} }}\n",
-        ]
+    functions, declarations, linkage = list[str](), dict[str, str](), "internal" if part_length is None else "hidden"
+    printed, elsewhere = list[str](), list[str]()
+    for name, arguments in shared.items():
+        functions.append(print_kernel(program.kernels[name], arguments, declarations, target, linkage))
+        printed.append(name)
+        if part_length is not None and sum(map(len, functions)) >= part_length:
+            yield _module_text(functions, declarations, target)
+            functions, declarations, elsewhere = [], {}, list(printed)
+    functions += (f"declare hidden i64 {symbol_of(name)}(ptr, i64, i64, ptr)" for name in elsewhere)
+    functions.append(_HostPrinter(program, Function(declarations)).text(symbol))
+    yield _module_text(
+        [*functions, resources.files(__package__).joinpath("launch.ll").read_text()], declarations, target
     )
+
+
+def _module_text(functions: Sequence[str], declarations: Mapping[str, str], target: Target) -> str:
+    widths = " ".join(f'"{kind}-vector-width"="{8 * target.vector_bytes}"' for kind in ("prefer", "min-legal"))
+    header, attributes = (
+        f'target triple = "{target.triple}"\n{ZEROS}',
+        f"attributes #0 = {{ nounwind noinline {widths} }}",
+    )
+    return "\n\n".join([header, *functions, "\n".join(declarations.values()), attributes]) + "\n"
 
 
 class _HostPrinter:

@@ -49,7 +49,7 @@ def _is_forked() -> bool:
 def _own_pool() -> tuple[int, int]:
     text = resources.files(__package__).joinpath("pool.ll").read_text()
     host = Target.named("host")
-    code = compiler.to_object(f'target triple = "{host.triple}"\n{text}', host)
+    code = compiler.to_bundle([f'target triple = "{host.triple}"\n{text}'], host)
     library = compiler.load(code, ["toroid_pool_init", "toroid_parallel_for"])
     library.detach()  # its threads run until the process ends, so it must never be unloaded
     reset = ctypes.CFUNCTYPE(None)(library["toroid_pool_init"])
