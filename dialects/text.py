@@ -129,7 +129,8 @@ def parse(
     try:
         _check_version(text, name, first_line)
         module = _LocatingParser(context, text, name, first_line).parse_whole()
-        module.attributes.setdefault(VERSION, IntegerAttr(IR_VERSION, i64))
+        if module.sym_name is None:  # one with a name is a body
+            module.attributes.setdefault(VERSION, IntegerAttr(IR_VERSION, i64))
         weights.fill_in(module, Path(name).parent, constants or {})
         if verified:
             verify(module)

@@ -1,6 +1,7 @@
 """Helpers that the tests share."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch._subclasses import FakeTensorMode
@@ -25,8 +26,12 @@ class RoundTrip(ModulePass):
     name = "round-trip"
 
     def apply(self, ctx, op):
-        text = to_text(op)
-        assert to_text(parse(text)) == text
+        assert _read_back(text := to_text(op)) == text
+
+
+@lru_cache(maxsize=8)  # most passes change nothing
+def _read_back(text):
+    return to_text(parse(text))
 
 
 def checked_pipeline(passes=CPU):

@@ -34,8 +34,9 @@ class Page:
 
     def html(self, title: str, setup: Setup) -> str:
         recording = self.recording
-        remarks = [line for stage in recording.stages for line in stage.remarks]
-        refusals = [line for line in remarks if ": remark: not " in line.text]
+        remarks = ((stage.name, line) for stage in recording.stages for line in stage.remarks)
+        refused = {f"{name}: {line.text}": line.origins for name, line in remarks if ": remark: not " in line.text}
+        refusals = [Line(*each) for each in refused.items()]
         return Template(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
             title=escape(title),
             failure=f'<pre class="failure">{escape(recording.failure)}</pre>' * bool(recording.failure),

@@ -42,7 +42,7 @@ def _groups(recording: Recording) -> dict[Operation, _Group]:
         if isinstance(op, kernel.Invocation | loop.NestOp | LibraryCall):
             named = isinstance(op, kernel.Invocation) and op.callee.data in kernels
             group = _Group(f"@{op.callee.data}" if named and isinstance(op, kernel.Invocation) else op.name)
-            claimed.update({number: group for number in origins(op) if number not in claimed})
+            claimed.update(dict.fromkeys(origins(op), group))
     ops, home = list(Entry(recording.input).block.ops)[:-1], dict[Operation, _Group]()
     readers = defaultdict[Operation, list[Operation]](list)
     for op in ops:

@@ -21,6 +21,7 @@ from toroid.checking import name_values
 from toroid.dialects import weights
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError, describe, position_of, positions_of, source_location
+from toroid.dialects.verify import verify
 from toroid.passes.context import Remark
 from toroid.running import apply
 from toroid.tools.common import Setup
@@ -78,15 +79,17 @@ class Recording:
         self.input, self.output, self.failure = module.clone(), module, ""
         self.stages = [Stage("input", self._lines(module))]
         for each in setup.passes:
-            remarks, started = list[Remark](), time.perf_counter()
-            setup.context.listener, before = remarks.append, module.clone()
+            remarks, before, started = list[Remark](), module.clone(), time.perf_counter()
+            setup.context.listener = remarks.append
             try:
-                apply(each, setup.context, module, verified=True)
+                apply(each, setup.context, module, verified=False)
+                seconds = time.perf_counter() - started
+                verify(module)
             except CompileError as error:
-                self.output, self.failure = before, self._readable(str(error))
+                self.output, self.failure = before, self._readable(f"{each.name}: {error}")
                 break
             name_values(module, numbers)
-            self._add(each, time.perf_counter() - started, remarks)
+            self._add(each, seconds, remarks)
 
     def _add(self, done: ModulePass, seconds: float, remarks: list[Remark]) -> None:
         texts = list(map(str, remarks))
