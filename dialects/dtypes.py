@@ -64,7 +64,8 @@ class DType(StrEnum):
             return np.dtype(self.full_name)
         import ml_dtypes  # it can take over a second, and few programs need it
 
-        return np.dtype(getattr(ml_dtypes, self.full_name))
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.full_name))
+        return dtype
 
     @staticmethod
     @lru_cache(maxsize=64)

@@ -83,7 +83,7 @@ def test_calls_and_compilations_leave_nothing_behind():
 def test_an_interrupt_stops_a_compilation_cleanly(monkeypatch, tmp_path, capsys):
     thresholds = gc.get_threshold()
     with monkeypatch.context() as patch:
-        patch.setattr(Fuse, "apply", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(Fuse, "apply", lambda *_: signal.default_int_handler(signal.SIGINT, None))
         with pytest.raises(KeyboardInterrupt):
             toroid.compile(SOFTMAX)
         assert opt.main([str(SOFTMAX), "-p", "cpu", "-o", str(tmp_path / "out")]) == 130

@@ -89,7 +89,7 @@ class Extensions:
     def choices(self, name: str | None) -> type[Choices]:
         """Without a name, the last that a loaded file has. An installed one must be asked for."""
         if name is None:
-            return [Choices, *(self._classes(Choices, self.loaded) if self.loaded else ())][-1]
+            return next(reversed(self._classes(Choices, self.loaded) if self.loaded else []), Choices)
         known = {"Choices": Choices, **{each.__name__: each for each in self._classes(Choices)}}
         if name not in known:
             raise ValueError(f"unknown choices {name!r}; choose from {', '.join(known)}")

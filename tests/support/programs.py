@@ -157,6 +157,15 @@ class ErraticChoices(toroid.Choices):
     def product_strip(self, first, second):
         return self.random.choice([0, 2, 3, 8])
 
+    def product_rows(self, first, second):
+        return self.random.choice([0, 16, 16])
+
+    def recomputes_product(self, shape, on_gpu):
+        return self.random.random() < 0.7
+
+    def merges_products(self, shapes, frozen, on_gpu):
+        return self.random.random() < 0.7
+
     def matmul_blocking(self, shape):
         lanes, choose = self.target.vector_bytes // shape.element_bytes, self.random.choice
         sizes = (choose([1, 3, 6]), lanes * choose([1, 2]), choose([1, 2, 5]), choose([1, 2]), lanes * choose([1, 3]))

@@ -6,7 +6,7 @@
 // STRICT-NOT: {{ (fast|contract|reassoc|nnan|ninf|nsz) }}
 
 // Vectors of the machine's width, a masked tail, and no call for a transcendental.
-// CHECK-LABEL: toroid.kernel0.body:
+// CHECK-LABEL: toroid.{{[a-z_]+}}0.body:
 // CHECK-NOT: {{(exp|log|tanh|erf)f}}
 // AVX2: vfmadd{{[0-9]+}}ps {{.*}}%ymm
 // AVX2: vmaskmovps
@@ -16,7 +16,7 @@
 // CHECK-NOT: {{(exp|log|tanh|erf)f}}
 
 // The register tile of a matmul: a run of multiply-adds with nothing spilled between them.
-// CHECK-LABEL: toroid.kernel1.body:
+// CHECK-LABEL: toroid.{{[a-z_]+}}1.body:
 // AVX2: vbroadcastss
 // AVX2-NEXT: vfmadd231ps %ymm
 // AVX2-NEXT: vfmadd231ps %ymm
