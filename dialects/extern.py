@@ -59,8 +59,8 @@ class CallTemplate:
         self.operand_count = 0
         try:
             call = ast.parse(text, mode="eval").body
-        except (SyntaxError, ValueError) as error:
-            raise VerifyException(f"can't read the call: {error}") from None
+        except (SyntaxError, ValueError, MemoryError, RecursionError) as error:  # the last two are for its depth
+            raise VerifyException(f"can't read the call: {str(error) or 'it is nested too deeply'}") from None
         self.kept: list[int] | None = None
         if isinstance(call, ast.Subscript):
             positions = call.slice.elts if isinstance(call.slice, ast.Tuple) else [call.slice]

@@ -214,7 +214,10 @@ class Axes(Field[tuple[Axis, ...]]):
             parser.parse_punctuation("<")
             return Axis(name, syntax.parse_expr(parser))
 
-        return syntax.parse_parenthesised(parser, parse_axis)
+        start, axes = parser.pos, syntax.parse_parenthesised(parser, parse_axis)
+        if len(axes) > syntax.MAX_AXES:
+            parser.raise_error(f"a loop may have at most {syntax.MAX_AXES} axes", start)
+        return axes
 
     def short(self) -> str:
         return f"({syntax.joined(f'{name} < {extent}' for name, extent in self.data)})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import TypeVar
 
 from xdsl.ir import Region, SSAValue
@@ -16,6 +17,9 @@ T = TypeVar("T")
 
 MAX_TERMS = 256
 """The most terms that an expression in IR text may expand to."""
+MAX_FACTORS = 64
+MAX_CALLS = 128
+MAX_AXES = 64
 
 _RESERVED = ("floordiv", "mod", "min", "max")
 
@@ -75,6 +79,10 @@ def _parse_factor(parser: AttrParser) -> Expr:
 def _check_size(parser: AttrParser, expr: Expr) -> Expr:
     if len(expr.terms) > MAX_TERMS:
         parser.raise_error(f"an expression may have at most {MAX_TERMS} terms")
+    if max((len(monomial) for monomial, _ in expr.terms), default=0) > MAX_FACTORS:
+        parser.raise_error(f"a term may have at most {MAX_FACTORS} factors")
+    if sum(1 for _ in islice(expr.calls(), MAX_CALLS + 1)) > MAX_CALLS:
+        parser.raise_error(f"an expression may expand to at most {MAX_CALLS} uses of floordiv, mod, min and max")
     if any(abs(coefficient) >> 63 for _, coefficient in expr.terms):
         parser.raise_error("an index or a size must fit in 64 bits")
     return expr

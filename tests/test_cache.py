@@ -87,7 +87,6 @@ def test_graphs_that_differ_in_one_detail_miss():
 
 
 def test_whatever_shapes_the_code_is_in_the_key(misses, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
     (helper := tmp_path / "toroid_tests_helper.py").write_text("LIMIT = 1")
     (loaded := tmp_path / "nothing.py").write_text(NOTHING)
     own = {"load": loaded, "pipeline": "nothing,cpu"}

@@ -2,6 +2,8 @@
 
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,7 +41,7 @@ def damaged(text, rng):
 def outcome(text):
     try:
         module = parse(text)
-        pipeline.run(pipeline.resolve("cpu"), PassContext(), module)
+        pipeline.run(pipeline.resolve("check-bounds,cpu"), PassContext(), module)
         program = HostProgram(module)
     except CompileError as error:
         assert error.position is not None, error
@@ -57,16 +59,25 @@ def test_damaged_text(source):
     assert outcomes == {"refused", "compiled"}
 
 
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("%x = graph.size " + "(" * 5000 + "1" + ")" * 5000 + " : i64[]", "nested too deeply"),
-        ("loop.if () {" * 100 + "}" * 100, "nested at most 40 deep"),
-        ("%x = graph.size " + "*".join(f"(a{at} + 1)" for at in range(40)) + " : i64[]", "at most 256 terms"),
-        ("%x = graph.iota dim 0 : i64[" + "1, " * 64 + "1]", "at most 64 dimensions"),
-    ],
-    ids=["parentheses", "regions", "terms", "rank"],
-)
-def test_limits_are_refused(body, message):
-    with pytest.raises(CompileError, match=message):
-        parse(f"func.func @main() {{\n{body}\nfunc.return\n}}")
+PAST_THE_LIMITS = {
+    "nested too deeply": "%x = graph.size " + "(" * 5000 + "1" + ")" * 5000 + " : i64[]",
+    "nested at most 40 deep": "loop.if () {" * 100 + "}" * 100,
+    "at most 256 terms": "%x = graph.size " + "*".join(f"(a{at} + 1)" for at in range(40)) + " : i64[]",
+    "at most 64 factors": "%x = graph.size " + "n*" * 20_000 + "n : i64[]",
+    "at most 128 uses": "%x = graph.size n" + "".join(f" mod {9999 - at}" for at in range(3000)) + " : i64[]",
+    "at most 64 dimensions": "%x = graph.iota dim 0 : i64[" + "1, " * 64 + "1]",
+    "at most 64 axes": "loop.nest (" + "i < 2, " * 3000 + "j < 2) into () {}",
+    "can't read the call": 'graph.extern "aten.neg.default(' + "-" * 100_000 + '1)"',
+}
+
+
+def test_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
+    parts = (f"func.func @main() {{\n{body}\nfunc.return\n}}\n" for body in PAST_THE_LIMITS.values())
+    (tmp_path / "large.mlir").write_text("// -----\n".join(parts))
+    cap = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (1 << 30,) * 2); r.setrlimit(r.RLIMIT_CPU, (20, 20))"
+    calls = "main(['large.mlir', '--split-input-file']); main(['/dev/zero'])"
+    command = [sys.executable, "-c", f"{cap}; from toroid.tools.opt import main; {calls}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    errors = re.findall(r"(?m)^\S+:\d+:\d+: error: .*", done.stderr)
+    for error, expected in zip(errors, [*PAST_THE_LIMITS, "at most 256 MiB"], strict=True):
+        assert expected in error

@@ -37,7 +37,7 @@ def test_a_wrong_pass_is_named_and_reduced_to_a_failing_test(place, tmp_path, ca
     assert re.search(r"bert.mlir:\d+:\d+: error: the pass swap-subtractions changed result 0", said)
     assert "the first value that changed is %v" in said and ("elem.sub" if "dce" in place else "loop.nest") in said
     assert reduce.main([*flags, "-o", str(test := tmp_path / "small.mlir")]) == 0
-    assert reduce.size_of(parse_file(test)) <= (1 if "dce" in place else 25)
+    assert reduce.size_of(parse_file(test)) <= (1 if "dce" in place else 10)
     assert opt.main(run_line(test)) == 1 and "swap-subtractions changed" in capsys.readouterr().err
 
 

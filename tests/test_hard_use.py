@@ -4,7 +4,6 @@ import gc
 import io
 import os
 import signal
-import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +28,14 @@ def softmax(x):
 
 def rows(count):
     return np.random.default_rng(count).standard_normal((count, 100), np.float32)
+
+
+def by_hand(body):
+    return f"""
+    func.func @main(%x: !graph.tensor<f32[n]>) -> !graph.tensor<f32[n]> {{
+      %y = loop.nest (i < n) into (%out : f32[n]) {{ {body} }}
+      func.return %y : !graph.tensor<f32[n]>
+    }}"""
 
 
 def test_eight_threads_compile_and_call_at_once():
@@ -155,11 +162,7 @@ def test_npy_files_of_either_byte_order(tmp_path):
     ],
 )
 def test_a_nest_written_by_hand_cannot_leave_its_tensors(body):
-    program = toroid.compile(f"""
-    func.func @main(%x: !graph.tensor<f32[n]>) -> !graph.tensor<f32[n]> {{
-      %y = loop.nest (i < n) into (%out : f32[n]) {{ {body} }}
-      func.return %y : !graph.tensor<f32[n]>
-    }}""")
+    program = toroid.compile(by_hand(body))
     with pytest.raises(IndexError, match="<text>:3"):
         program(np.ones(40, np.float32))
 
@@ -176,8 +179,14 @@ def test_an_alias_cannot_leave_its_memory(offset):
             program(x)
 
 
-def test_an_endless_file_is_refused_under_a_cap_on_memory_and_time():
-    cap = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (1 << 30,) * 2); r.setrlimit(r.RLIMIT_CPU, (20, 20))"
-    script = f"{cap}; import sys; from toroid.tools.opt import main; sys.exit(main(['/dev/zero']))"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.startswith("/dev/zero:1:1: error: IR text may be at most 256 MiB")
+@pytest.mark.parametrize(
+    ("index", "error"),
+    [
+        (f"({2**62}*i) floordiv {2**62 + 1}", ValueError),
+        ("i mod (n - 5)", ValueError),
+        ("i - 1 - n mod i", toroid.CompileError),
+    ],
+)
+def test_an_index_that_ranges_would_misjudge_is_refused(index, error):
+    with pytest.raises(error, match="<text>:3"):
+        toroid.compile(by_hand(f"%a = loop.load %x[{index}] loop.store %a, %out[i]"))(np.ones(5, np.float32))

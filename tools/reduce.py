@@ -1,7 +1,7 @@
 """`toroid-reduce`: shrink a module on which a pass fails, and write it as a lit test.
 
 It starts from the IR just before that pass. Ops of `main` are dropped by delta debugging: what a dropped op made
-becomes an argument. Then ops inside nests are bypassed, one at a time.
+becomes an argument. Then results of nests are dropped, and the ops inside are bypassed or made constant, one at a time.
 """
 
 from __future__ import annotations
@@ -24,10 +24,11 @@ from toroid.dialects import elem, loop, weights
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import BoundsError, CompileError, DivisionError, SizeError
 from toroid.dialects.text import to_text
-from toroid.dialects.types import BufferType
+from toroid.dialects.types import BufferType, TileType, dtype_of
 from toroid.dialects.verify import verify
 from toroid.passes.extract import extracted
-from toroid.passes.rewriting import erase_unused, replace_results
+from toroid.passes.loop.fusion_rewrite import tidy
+from toroid.passes.rewriting import erase, erase_unused, insert_before, is_used
 from toroid.progress import Progress
 from toroid.running import PassFailure, apply, rare_collections
 from toroid.tools.common import (
@@ -40,6 +41,8 @@ from toroid.tools.common import (
     refuse_to_overwrite,
     write_output,
 )
+
+_SMALL_ENOUGH = 10
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,16 @@ class Reducer:
         self.progress.show(f"reduced to {size_of(smaller)} ops")
         return replace(case, module=smaller, failure=found.failure)
 
+    def smallest(self, original: ModuleOp, case: Case) -> Case:
+        """Large nests are hard to take apart, so it may pay to shrink the program that they came from first."""
+        if size_of((best := self.reduced(case)).module) <= _SMALL_ENOUGH or case.module is original:
+            return best
+        passes = self.setup.passes[: 1 + next(at for at, x in enumerate(self.setup.passes) if x is case.passes[-1])]
+        other = self.failing(self.reduced(replace(case, module=original, passes=passes)).module, passes)
+        return best if other is None else min(best, self.reduced(other), key=lambda each: size_of(each.module))
+
     def reduced(self, case: Case) -> Case:
-        for candidates in (_with_fewer_ops, _with_simpler_nests):
+        for candidates in (_with_fewer_ops, _with_fewer_results, _with_simpler_nests):
             while smaller := next(filter(None, (self._still(case, each) for each in candidates(case.module))), None):
                 case = smaller
         return case
@@ -108,15 +119,42 @@ def _with_fewer_ops(module: ModuleOp) -> Iterator[ModuleOp]:
         yield from (extracted(entry, ops[:start] + ops[stop:]) for start, stop in stretches if len(stretches) > 2)
 
 
+def _with_fewer_results(module: ModuleOp) -> Iterator[ModuleOp]:
+    """With one result of a nest dropped."""
+    for at, value in enumerate(Entry(module).returns.operands):
+        if isinstance(nest := value.owner, loop.NestOp) and len(nest.results) > 1 and not nest.updates():
+            entry = Entry(copy := module.clone())
+            dropped = (kept := list(entry.returns.operands)).pop(at)
+            entry.returns.operands = kept
+            if not is_used(dropped) and isinstance(dropped.owner, loop.NestOp):
+                tidy(dropped.owner, entry)
+                yield _without_dead_code(copy)
+
+
 def _with_simpler_nests(module: ModuleOp) -> Iterator[ModuleOp]:
-    for at, op in enumerate(module.walk()):
-        bypassable = isinstance(op, elem.ApplyOp) and not isinstance(op.parent_op(), type(Entry(module).func))
-        for index in (i for i, x in enumerate(op.operands) if bypassable and x.type == op.results[0].type):
-            twin = list((copy := module.clone()).walk())[at]
-            replace_results(twin, [twin.operands[index]])
-            for nest in (each for each in _ops(copy) if isinstance(each, loop.NestOp)):
-                erase_unused(nest.block)
-            yield extracted(Entry(copy), _ops(copy))
+    """With one scalar replaced by a constant, or by an operand of its op."""
+    inner = {each for op in _ops(module) if isinstance(op, loop.NestOp) for each in op.block.walk()}
+    for at, op in reversed(list(enumerate(module.walk()))):
+        if op not in inner or isinstance(op, elem.ConstantOp):
+            continue
+        for result in (x for x in op.results if isinstance(x.type, TileType) and is_used(x)):
+            for operand in (None, *(index for index, x in enumerate(op.operands) if x.type == result.type)):
+                twin = list((copy := module.clone()).walk())[at]
+                insert_before(twin, constant := elem.ConstantOp.of(dtype_of(result).convert(2), result.type))
+                stand_in = constant.result if operand is None else twin.operands[operand]
+                twin.results[result.index].replace_all_uses_with(stand_in)
+                yield _without_dead_code(copy)
+
+
+def _without_dead_code(module: ModuleOp) -> ModuleOp:
+    for nest in (op for op in _ops(module) if isinstance(op, loop.NestOp)):
+        erase_unused(nest.block)
+        for local in [op for op in nest.walk() if isinstance(op, loop.LocalOp)]:
+            users = [use.operation for use in local.result.uses]
+            for store in users if all(isinstance(op, loop.StoreOp) for op in users) else ():
+                erase(store)
+        erase_unused(nest.block)
+    return extracted(Entry(module), _ops(module))
 
 
 def lit_test(case: Case, setup: Setup, args: argparse.Namespace) -> str:
@@ -148,7 +186,7 @@ def _main(argv: Sequence[str] | None) -> int:
         reducer, module = Reducer(setup, args, progress), setup.parse(text, name)
         if (case := reducer.failing(module, setup.passes)) is None:
             raise UsageError(f"no pass fails on {name}, and none changes its results")
-        case = reducer.reduced(case)
+        case = reducer.smallest(module, case)
     write_output(args.output, lit_test(case, setup, args))
     counted = f"from {size_of(module)} ops to {size_of(case.module)}"
     print(f"toroid-reduce: the pass {case.passes[-1].name} fails; reduced {counted}", file=sys.stderr)

@@ -151,6 +151,7 @@ def _loaded(path: Path, source: bytes) -> ModuleType:
     """A file runs again only when it has changed."""
     module = ModuleType(f"toroid_loaded_{hashlib.sha256(bytes(path.absolute()) + source).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path.absolute()), module
+    sys.path.append(folder := str(path.absolute().parent))  # for the modules beside it
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except Exception as error:
@@ -158,6 +159,8 @@ def _loaded(path: Path, source: bytes) -> ModuleType:
         lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == str(path) else []
         message = error.msg if isinstance(error, SyntaxError) else error
         raise ValueError(f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {message}") from error
+    finally:
+        sys.path.remove(folder)
     return _checked(module, str(path))
 
 

@@ -20,16 +20,19 @@ from xdsl.passes import ModulePass
 
 from toroid.dialects import graph, host, loop
 from toroid.dialects.entry import Entry
+from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import count
-from toroid.dialects.index import Expr, Ranges, maximum
+from toroid.dialects.index import Atom, Call, Expr, Ranges, maximum
 from toroid.dialects.op import Op
 from toroid.dialects.types import TensorType, dtype_of, layout_of
 from toroid.passes.builder import Values
-from toroid.passes.loop.analysis import nests
+from toroid.passes.loop.analysis import nests, ranges_of
 from toroid.passes.loop.builder import Index
 from toroid.passes.loop.copier import Copier
 from toroid.passes.loop.fusion_legality import determines
 from toroid.passes.rewriting import insert_before, replace
+
+_LARGEST_INDEX = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,29 @@ class CheckBounds(ModulePass):
 
 
 def _requirements(nest: loop.NestOp, entry: Entry) -> tuple[Expr, ...]:
-    """What ranges take for granted: no shape is negative, and a divisor is positive wherever it is used."""
-    conditions, sizes = list[Expr](), set(entry.sizes)
+    """What ranges take for granted: no shape is negative, a divisor is positive, and no index overflows."""
+    conditions, sizes, ranges = list[Expr](), set(entry.sizes), ranges_of(nest)
     for op in nest.walk():
         conditions += (size for t in op.result_types if isinstance(t, TensorType) for size in t.shape)
-        for call in (call for expr in (op.exprs() if isinstance(op, Op) else ()) for call in expr.calls()):
-            if call.divides and call.right.names <= sizes:
-                conditions.append(maximum(call.right - 1, -count(loop.axes_around(op))))
+        for expr in op.exprs() if isinstance(op, Op) else ():
+            conditions += [_LARGEST_INDEX - _magnitude(expr, ranges)] * (expr.atom is None or expr.has_calls)
+            for divisor in (call.right for call in expr.calls() if call.divides):
+                if divisor.names <= sizes:
+                    conditions.append(maximum(divisor - 1, -count(loop.axes_around(op))))
+                elif not ranges.proves(divisor - 1):
+                    raise CompileError(f"{op.name}: the divisor {divisor} may not be positive", op)
     return tuple(each for each in dict.fromkeys(conditions) if not Ranges().proves(each))
+
+
+def _magnitude(expr: Expr, ranges: Ranges) -> Expr:
+    """In terms of sizes, at least the absolute value of an index and of each of its parts."""
+
+    def bound(atom: Atom) -> Expr:
+        if isinstance(atom, Call):
+            return _magnitude(atom.left, ranges) + _magnitude(atom.right, ranges)
+        return _magnitude(ranges.bounds[atom][1] + 1, Ranges()) if atom in ranges.bounds else Expr.of(atom)
+
+    return Expr.from_terms((monomial, abs(coefficient)) for monomial, coefficient in expr.terms).map_atoms(bound)
 
 
 def _is_stored_whole(nest: loop.NestOp, result: OpResult) -> bool:
