@@ -197,3 +197,19 @@ def test_the_analyses():
     assert extend.dependences(module) == {nest: [], negation: [nest]}
     assert [(life.first, life.last) for life in extend.liveness(module).values()] == [(-1, 0), (0, 1), (1, 2)]
     assert vars(extend.counts(nest, module)) == {"operations": 4, "bytes_read": 16, "bytes_written": 16}
+
+
+def test_a_backend_registers_for_another_device(written):
+    source = """
+    import torch
+    from toroid.extend import Backend
+
+    class Shapes(Backend):
+        name, devices = "shapes", ("meta",)
+
+        def compile(self, module):
+            assert 'toroid.device = "meta"' in str(module)
+            return lambda x: [torch.empty(3, device=x.device)]
+    """
+    result = compiled(lambda x: x.sum(1), load=written(source))(torch.empty(3, 4, device="meta"))
+    assert (result.shape, result.device.type) == ((3,), "meta")

@@ -90,7 +90,8 @@ class Extensions:
         """Without a name, the last that a loaded file has. An installed one must be asked for."""
         if name is None:
             return next(reversed(self._classes(Choices, self.loaded) if self.loaded else []), Choices)
-        known = {"Choices": Choices, **{each.__name__: each for each in self._classes(Choices)}}
+        known = {each.__name__: each for each in self._classes(Choices)}
+        known["Choices"] = Choices
         if name not in known:
             raise ValueError(f"unknown choices {name!r}; choose from {', '.join(known)}")
         return known[name]
