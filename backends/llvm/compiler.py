@@ -43,7 +43,12 @@ def _optimised(text: str, machine: Any) -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
-    _unlocked("LLVMPY_RunNewModulePassManager")(builder.getModulePassManager(), module, builder)
+    passes = builder.getModulePassManager()
+    try:
+        _unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
+    finally:  # llvmlite's own `close` frees nothing of a pass manager, which holds 50 KB
+        binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+        passes.detach()
     return module
 
 
