@@ -115,6 +115,15 @@ def test_expansions_are_within_four_units_in_the_last_place(name, dtype):
     assert max(errors) <= 4, x[np.argmax(errors)]
 
 
+def test_powers_in_f32_are_within_one_unit_in_the_last_place():
+    rng = np.random.default_rng(0)
+    x = np.concatenate([np.exp(rng.uniform(-100, 88, 9000)), 1 + rng.normal(0, 1e-4, 9000)]).astype(np.float32)
+    y = (rng.uniform(-110, 95, len(x)) / np.where(x == 1, 1, np.log(x))).astype(np.float32)
+    x[::3], y[::3] = -x[::3], np.rint(y[::3])
+    found = program(DType.F32, 2, [("elem.pow %x0, %x1", DType.F32)])(x, y)
+    np.testing.assert_array_max_ulp(found, evaluate("pow", [x, y], DType.F32), 1)
+
+
 @pytest.mark.parametrize("dtype", [DType.F32, DType.F64])
 def test_exp_underflows_gradually_and_overflows_on_time(dtype):
     info = np.finfo(dtype.numpy)

@@ -139,6 +139,16 @@ def log1p(x: Term) -> Term:
     return rounded.apply("eq", 1).select(x, log(rounded) + finite.select(lost, 0))
 
 
+def power(x: Term, y: Term) -> Term:
+    """Of f32 only: the logarithm needs more bits than the result has, and f64 gives them."""
+    size = exp(log(abs(x).cast(DType.F64)) * y.cast(DType.F64)).cast(x.dtype)
+    whole, even = (each.apply("floor").apply("eq", each) for each in (y, y * 0.5))
+    unreal = (x < 0) & (x > -math.inf)
+    signed = whole.select(even.select(size, size.apply("copysign", x)), unreal.select(math.nan, size))
+    is_one = y.apply("eq", 0) | x.apply("eq", 1) | (x.apply("eq", -1) & whole & even)
+    return is_one.select(1, signed)
+
+
 def erf(x: Term) -> Term:
     size = abs(x).apply("min", ERF_SATURATES[x.dtype])
     near = size.apply("fma", _polynomial("erf", size * size), size)

@@ -30,7 +30,7 @@ class Function:
     reference: Callable[..., Any] | None
     """Its value on NumPy arrays, unless that is taken from its expansion."""
     llvm: Mapping[str, str] = field(default_factory=dict)
-    """For each group of kinds, an instruction, or an intrinsic if it starts with `@`."""
+    """For a type or a group of kinds, an instruction, or an intrinsic if it starts with `@`."""
     triton: Mapping[str, str] = field(default_factory=dict)
     """For a type or a group of kinds, a Python expression. It may call what `backends/triton/prelude.py` defines."""
     expansion: Callable[..., Term] | None = None
@@ -48,11 +48,15 @@ class Function:
         return DType.BOOL if self.compares else operands[-1]
 
     def llvm_spelling(self, dtype: DType) -> str | None:
-        return next((text for kinds, text in self.llvm.items() if dtype.kind in kinds), None)
+        return _spelling(self.llvm, dtype)
 
     def triton_spelling(self, dtype: DType) -> str | None:
-        by_kind = (text for kinds, text in self.triton.items() if kinds.isalpha() and dtype.kind in kinds)
-        return self.triton.get(dtype) or next(by_kind, None)
+        return _spelling(self.triton, dtype)
+
+
+def _spelling(spellings: Mapping[str, str], dtype: DType) -> str | None:
+    by_kind = (text for kinds, text in spellings.items() if kinds.isalpha() and dtype.kind in kinds)
+    return spellings.get(dtype) or next(by_kind, None)
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -176,9 +180,10 @@ _TABLE = (
         2,
         "f",
         _precisely(np.power),
-        {"f": "@llvm.pow"},
+        {"f64": "@llvm.pow"},
         {"f": "libdevice.pow({0}, {1})"},
-        cost=200,
+        expansions.power,
+        cost=130,
         calls_library=True,
     ),
     _transcendental("exp", np.exp, 20),
