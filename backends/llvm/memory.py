@@ -137,7 +137,20 @@ class Memory:
         mask = row.mask(self.conditions)
         if stride == 0 and (mask is None or width_of(mask) == 1):
             return vectors.splat(self._read(self._first(row), 1, mask), width)
-        return self._masked_read("gather", f"v{width}p0", self._pointers(row), self._full(mask, width))
+        return self._gather(row, mask)
+
+    def _gather(self, row: Row, mask: Term | None) -> Term:
+        """A load for each lane. Gather instructions are no faster on AMD, and microcode has made Intel's far slower."""
+        function, element, pointers = self.vectors.function, element_type(self._stored), f"<{row.width} x ptr>"
+        addresses, vector, result = self._pointers(row)[1], vector_of(element, row.width), "poison"
+        if mask is not None:
+            active = operand(self._full(mask, row.width))
+            addresses = function.value(f"select {active}, {pointers} {addresses}, {pointers} splat (ptr @zeros)")
+        for lane in range(row.width):
+            address = function.value(f"extractelement {pointers} {addresses}, i64 {lane}")
+            value = function.value(f"load {element}, ptr {address}, align {self.dtype.size}")
+            result = function.value(f"insertelement {vector} {result}, {element} {value}, i64 {lane}")
+        return self.vectors.term(result, self._stored, row.width)
 
     def _read(self, pointer: str, width: int, mask: Term | None) -> Term:
         if mask is not None and width > 1:
