@@ -233,6 +233,14 @@ def test_a_sort_longer_than_a_tile():
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_top_few_of_a_long_row(dtype):
+    """They may lie far apart, side by side, or in the last group, which is short."""
+    x = torch.stack([torch.randperm(1003), torch.arange(1003), -torch.arange(1003)]).to(dtype) - 500
+    x[0, 77], x[0, 5], x[1, 8] = NAN, INF, -INF
+    check(lambda x: (*x.topk(7), *x.t().topk(20, dim=0, largest=False), (x // 400).topk(9).values), x, exact=True)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 @on_each_target
 def test_searches(dynamic):

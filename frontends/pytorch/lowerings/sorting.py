@@ -6,7 +6,8 @@ from typing import Any
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, rank_of, shape_of
+from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
+from toroid.dialects.index import Expr
 from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 from toroid.frontends.pytorch.lowerings.keys import to_key
@@ -15,6 +16,7 @@ from toroid.frontends.pytorch.lowerings.pointwise import common_dtype
 lowers = Registry()
 
 _WORD = 0xFFFFFFFF
+_SMALLEST_GROUP = 8
 _LONGEST_ON_GPU = 4096
 """One program sorts a whole row. Beyond this, ATen's sort, which shares a row among many, is the one to use."""
 
@@ -23,22 +25,43 @@ def along(graph: GraphBuilder, x: Term, dim: int, positions: Term) -> Term:
     return graph.gather(x, [positions if d == dim else d for d in range(rank_of(x))], shape_of(positions))
 
 
-def order_of(graph: GraphBuilder, x: Term, dim: int, *, descending: bool = False) -> Term:
-    """The positions that would sort `x`. A 64-bit key takes two sorts, the low half first."""
-    length = shape_of(x)[dim]
-    if graph.on_gpu and length.evaluate(graph.hints) > _LONGEST_ON_GPU:
+def _sorted(graph: GraphBuilder, keys: Term, dim: int) -> Term:
+    if graph.on_gpu and shape_of(keys)[dim].evaluate(graph.hints) > _LONGEST_ON_GPU:
         raise Unsupported("a sort of rows this long on a GPU")
+    return graph.sort(keys, dim)
+
+
+def _lowest(graph: GraphBuilder, keys: Term, dim: int, count: Expr) -> Term:
+    """The first keys in order. Of a long row cut into groups, they lie in as many groups: those that start lowest."""
+    shape, length = shape_of(keys), shape_of(keys)[dim]
+    size = 1 << (length.offset // count.offset).bit_length() // 2 if length.constant and count.constant else 1
+    if size >= _SMALLEST_GROUP:
+        groups = length.ceildiv(size)
+        padded = graph.pad(keys, [0] * len(shape), replaced(shape, dim, groups * size), DType.I64.highest)
+        grouped = graph.reshape(padded, replaced(shape, dim, groups, size))
+        firsts = _sorted(graph, graph.reduce(grouped, "min", [dim + 1])[0], dim)
+        chosen = (graph.slice(firsts, dim, 0, count) & _WORD) >> size.bit_length() - 1
+        others = [d for d in range(len(shape) + 1) if d != dim + 1]
+        rivals = along(graph, grouped, dim, graph.broadcast(chosen, others, replaced(shape, dim, count, size)))
+        keys = graph.reshape(rivals, replaced(shape, dim, count * size))
+    return graph.slice(_sorted(graph, keys, dim), dim, 0, count)
+
+
+def order_of(graph: GraphBuilder, x: Term, dim: int, *, descending: bool = False, count: Expr | None = None) -> Term:
+    """The positions that would sort `x`, or the first so many. A 64-bit key takes two sorts, the low half first."""
+    length = shape_of(x)[dim]
     graph.require(_WORD - length)
     key = to_key(x.cast(x.dtype.widened) + 0.0 if x.dtype.is_float else x)  # the two zeros tie
     key = (~key if descending else key).cast(DType.I64)
 
-    def by(word: Term) -> Term:
-        return graph.sort((word << 32) | graph.iota(shape_of(x), dim), dim) & _WORD
+    def by(word: Term, count: Expr | None) -> Term:
+        keys = (word << 32) | graph.iota(shape_of(x), dim)
+        return (_sorted(graph, keys, dim) if count is None else _lowest(graph, keys, dim, count)) & _WORD
 
     if x.dtype.size < 8:
-        return by(key)
-    rough = by((key & _WORD) - (1 << 31))
-    return along(graph, rough, dim, by(along(graph, key >> 32, dim, rough)))
+        return by(key, count)
+    rough = by((key & _WORD) - (1 << 31), None)
+    return along(graph, rough, dim, by(along(graph, key >> 32, dim, rough), count))
 
 
 @lowers("sort")
@@ -69,7 +92,7 @@ def topk(call: Call, x: Term, k: Any, dim: int = -1, largest: bool = True, sorte
     graph, dim = call.graph, wrapped(dim, rank_of(x))
     if k == 1 and largest:
         return graph.reduce(x, "argmax", [dim], keep=True)
-    order = graph.slice(order_of(graph, x, dim, descending=largest), dim, 0, call.shape[dim])
+    order = order_of(graph, x, dim, descending=largest, count=call.shape[dim])
     return [along(graph, x, dim, order), order]
 
 
