@@ -58,6 +58,12 @@ def test_one_compilation_of_attention_serves_other_lengths():
         close(attend, grouped, [torch.randn(2, 3, length, 16) for _ in range(3)])
 
 
+def test_attention_under_a_mask_that_leaves_subnormal_weights():
+    mask = -torch.linspace(0, 110, 40).expand(40, 40)
+    args = [torch.randn(1, 2, 40, 16, requires_grad=True) for _ in range(3)]
+    assert_gradients_agree(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, mask), args)
+
+
 def test_decoding_one_token():
     check(F.scaled_dot_product_attention, torch.randn(1, 4, 1, 16), *(torch.randn(1, 4, 77, 16) for _ in range(2)))
 

@@ -5,12 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, shape_of
 from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()
+
+
+def _weights(shifted: Term, mask: Term | None) -> Term:
+    """Subnormal weights are zero, as in eager. A mask of -100 makes many, and a CPU is slow to multiply them."""
+    if mask is not None and shifted.dtype is DType.F32:
+        shifted = (shifted < -126 * math.log(2)).select(-math.inf, shifted)
+    return shifted.apply("exp")
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ def attention(
     # A row with every key masked gives zeros.
     (top,) = graph.reduce(scores, "max", [3], keep=True)
     top = top.apply("eq", -math.inf).select(0, top)
-    weights = (scores - top).apply("exp")
+    weights = _weights(scores - top, attn_mask)
     (total,) = graph.reduce(weights, "add", [3], keep=True)
     total = total.apply("eq", 0).select(1, total)
     output = graph.matmul(weights, heads.repeated(value).cast(weights.dtype)) * (1 / total)
@@ -96,7 +104,7 @@ def attention_backward(
 ) -> list[Term]:
     graph, heads, wide = call.graph, _Heads(call.graph, query, key, dropout_p, scale), query.dtype.widened
     scores = heads.scores(is_causal, attn_mask)
-    weights = (scores - graph.broadcast(log_sum_exp, range(3), shape_of(scores))).apply("exp")
+    weights = _weights(scores - graph.broadcast(log_sum_exp, range(3), shape_of(scores)), attn_mask)
     (along_output,) = graph.reduce(gradient.cast(wide) * output.cast(wide), "add", [3], keep=True)
     of_weights = graph.matmul(gradient, graph.swap(heads.repeated(value), 2, 3))
     of_scores = weights * (of_weights - along_output) * heads.factor()
