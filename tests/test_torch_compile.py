@@ -100,7 +100,7 @@ def test_attention_gradients():
 
 def test_the_backward_pass_recomputes_what_is_cheap_and_writes_over_what_was_saved():
     def f(x, w):
-        return (x @ w).sin().cos()
+        return (x @ w).sin().tanh().cos()  # the gradient of tanh takes its result
 
     args, saved = [torch.randn(8, 8, requires_grad=at == 0) for at in range(2)], []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):

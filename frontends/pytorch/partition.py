@@ -22,6 +22,7 @@ def partition(
     joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
     """What follows a convolution on a CPU is saved with its channels last, as it is computed and will be read."""
+    _bypass_detaches(joint.graph)
     _forget_shape_operands(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     output, images = forward.graph.output_node(), _images(forward.graph)
@@ -38,6 +39,14 @@ def partition(
         forward.recompile()
         backward.recompile()
     return forward, backward
+
+
+def _bypass_detaches(graph: Graph) -> None:
+    """Autograd detaches each result that it keeps. The partition would never compute one again."""
+    for node in graph.find_nodes(op="call_function", target=aten.detach.default):
+        if all(user.op != "output" for user in node.users):
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            graph.erase_node(node)
 
 
 def _forget_shape_operands(graph: Graph) -> None:
