@@ -21,6 +21,8 @@ class MatmulShape:
     """Whether one thread does it all, as a step of a larger kernel."""
     packs_left: bool = False
     """Whether the left operand can't be read where it lies."""
+    right_by_rows: bool = False
+    """Whether each row of the right operand is contiguous."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ class CpuChoices:
     def vector_widths(self, element_bytes: int, cost: int) -> list[int]:
         """The tile widths to consider for a loop whose innermost body has this cost."""
         lanes = self.target.vector_bytes // element_bytes
-        registers = (4, 2, 1) if cost <= 24 else (2, 1) if cost <= 96 else (1,)
+        # A long chain of dependent instructions keeps a core busy only beside another.
+        registers = (4, 2, 1) if cost <= 24 * (self.target.vector_registers // 16) else (2, 1) if cost <= 300 else (1,)
         return [lanes * count for count in registers] + [lanes // part for part in (2, 4) if lanes >= 2 * part]
 
     def packs_ahead(self, repeats: int, scrambled: bool) -> bool:
@@ -133,11 +136,15 @@ class CpuChoices:
         packed = [tile for tile in tiles if tile[1] * lanes == shape.panel]
         rows, vectors = min(packed or tiles, key=tile_time)
         columns = vectors * lanes
-        # A block's panels stay in the first level of cache, and its partial sums in the second.
-        deepest = self.target.l1_bytes // (columns * element_bytes)
+        # Deep slices add fewer partial sums, and read the left operand in longer runs. But a panel should stay in the
+        # first level of cache if the second holds packed bands, or if packing it from far rows is much of the work.
+        cached = self.target.l1_bytes // (columns * element_bytes)
+        shallow = shape.packs_left or (shape.right_by_rows and m < 96)
+        deepest = cached if shallow else max(cached, 704)
         depth = _ceildiv(k if k <= deepest else _ceildiv(k, _ceildiv(4 * k, 3 * deepest)), lanes) * lanes
         row_tiles, column_tiles = _ceildiv(m, rows), _ceildiv(n, columns)
-        widest = max(3 * deepest // (4 * depth), 4 if shape.packs_left else 1)  # several panels share a packed band
+        streams_left = m * k * element_bytes > 4 * self.target.l2_bytes
+        widest = max(3 * cached // (4 * depth), 4 if shape.packs_left else 2 if streams_left else 1)
         fewest, cores = _ceildiv(m, 400), 1 if shape.alone else self.target.cores
 
         def block_time(block: tuple[int, int]) -> float:

@@ -68,7 +68,11 @@ class MatmulSchedule:
         scratch = self.builder.scratch
         self.sums = scratch(self.dtype, (self.height if self.holds_block else self.rows) * self.width)
         self.panels = None if self._reads_rhs_in_place() else scratch(self.dtype, self.depth * self.width)
-        self.band = None if run is not None else scratch(self.dtype, self.depth * max(self.rows, self.lanes))
+        self.transposed = run is None and self._lhs_runs_along_m()
+        self.pitch = 1 << (self.rows - 1).bit_length()
+        self.band_size = self.depth * self.pitch + self.lanes  # staggered, so that bands don't share sets of the cache
+        held = blocking.row_tiles if self.transposed else 1
+        self.bands = None if run is not None else scratch(self.dtype, held * self.band_size)
 
     def build(self, grid: Grid) -> None:
         """As the whole of a kernel."""
@@ -163,8 +167,8 @@ class MatmulSchedule:
         bands = Sweep(Axis("$band", _part(self.m, self.top, self.height).axis.extent.ceildiv(self.rows)))
 
         def band(inside: Scope) -> None:
-            if self.band is not None:
-                self._pack_band(self.band, inside)
+            if self.bands is not None and not self.transposed:
+                self._pack_band(self.bands, inside)
             last_slice = inside.axes["$slice"] + 1 - self.slices.extent
             if self.epilogue.rows is None:
                 self._only_if([last_slice], inside, self._prefetch_epilogue)
@@ -176,6 +180,8 @@ class MatmulSchedule:
         def one_slice(inside: Scope) -> None:
             if (packed := self.panels) is not None:
                 self._each([panels], inside, lambda panel: self._pack_panel(packed, panel))
+            if self.bands is not None and self.transposed:
+                self._pack_all_bands(self.bands, bands, inside)
             self._each([bands], inside, band)
 
         self._each([Sweep(self.slices)], scope, one_slice)
@@ -216,35 +222,36 @@ class MatmulSchedule:
         else:
             self._each([_part(self.k, front, self.depth), columns], scope, copy)
 
-    def _band_runs_along_k(self) -> bool:
+    def _lhs_runs_along_m(self) -> bool:
         ops = self.op.lhs.block.ops
         along_k, along_m = (self.planner.body_time(ops, Vector(axis, self.lanes)) for axis in (self.k, self.m))
-        return self.rows > self.lanes or along_k * self.rows <= along_m * self.lanes
+        return self.rows <= self.lanes and along_m * self.lanes < along_k * self.rows
 
-    def _band_offset(self, row: ExprLike, step: Expr) -> Expr:
-        return Expr.of(row) * self.depth + step if self._band_runs_along_k() else step * self.lanes + row
+    def _band_offset(self, scope: Scope, row: ExprLike) -> Expr:
+        step = scope.axes[self.k.name] - self._front(scope)
+        if self.transposed:
+            return scope.axes["$band"] * self.band_size + step * self.pitch + row
+        return Expr.of(row) * self.depth + step
 
     def _pack_band(self, band: SSAValue, scope: Scope) -> None:
-        front, first = self._front(scope), self._first_row(scope)
-
-        def copy(inside: Scope, row: Expr) -> None:
+        def copy(inside: Scope) -> None:
             value = self.tiler.block(self.op.lhs.block, inside)[0]
-            self.builder.store(value, band, self._band_offset(row, inside.axes[self.k.name] - front), inside)
+            self.builder.store(value, band, self._band_offset(inside, inside.axes["$row"]), inside)
 
-        if self._band_runs_along_k():
-            rows = Sweep(Axis("$row", Expr.of(self.rows)), place=lambda at, row: at.at(self.m.name, self._row(at, row)))
-            self._each(
-                [rows, _part(self.k, front, self.depth, self.lanes)], scope, lambda at: copy(at, at.axes["$row"])
-            )
-        else:
-            wide = scope.with_lane(0, self.lanes).at(self.m.name, first + LANES[0])
+        rows = Sweep(Axis("$row", Expr.of(self.rows)), place=lambda at, row: at.at(self.m.name, self._row(at, row)))
+        self._each([rows, _part(self.k, self._front(scope), self.depth, self.lanes)], scope, copy)
 
-            def copy_all(inside: Scope) -> None:
-                masks = [Expr.of(self.rows - 1) - LANES[0], self.m.extent - 1 - first - LANES[0]]
-                value = self.tiler.block(self.op.lhs.block, inside.masked(masks))[0]
-                self.builder.store(value, band, self._band_offset(LANES[0], inside.axes[self.k.name] - front), inside)
+    def _pack_all_bands(self, packed: SSAValue, bands: Sweep, scope: Scope) -> None:
+        """A transposed operand is read in its own order, which crosses every band at each step along k."""
 
-            self._each([_part(self.k, front, self.depth)], wide, copy_all)
+        def copy(inside: Scope) -> None:
+            row = self._first_row(inside) + LANES[0]
+            inside = inside.with_lane(0, self.pitch).at(self.m.name, row)
+            masks = [Expr.of(self.rows - 1) - LANES[0], self.m.extent - 1 - row]
+            value = self.tiler.block(self.op.lhs.block, inside.masked(masks))[0]
+            self.builder.store(value, packed, self._band_offset(inside, LANES[0]), inside)
+
+        self._each([_part(self.k, self._front(scope), self.depth), bands], scope, copy)
 
     def _register_tile_if_used(self, scope: Scope) -> None:
         """A tile that the epilogue's mask rules out, such as one above a causal diagonal, is never computed."""
@@ -266,10 +273,10 @@ class MatmulSchedule:
 
         def multiply(inside: Scope, state: Values) -> Values:
             step = inside.axes[self.k.name] - front
-            if self.band is None:
+            if self.bands is None:
                 lhs = self.tiler.block(self.op.lhs.block, inside.at(self.m.name, self._row(inside, LANES[1])))[0]
             else:
-                lhs = builder.load(self.band, self._band_offset(LANES[1], step), inside)
+                lhs = builder.load(self.bands, self._band_offset(inside, LANES[1]), inside)
             if self.panels is None:
                 rhs = self.tiler.block(self.op.rhs.block, inside.at(self.n.name, column).masked(ends))[0]
             else:

@@ -44,7 +44,8 @@ class Product:
     def shape(self, entry: Entry) -> MatmulShape:
         batch, m, n, k = map(entry.estimate, (count(self.batch), self.m.extent, self.n.extent, self.k.extent))
         size, alone = dtype_of(self.op.result).size, isinstance(self.owner, loop.ForOp)
-        return MatmulShape(batch, m, n, k, size, self.panel(), alone, self.run_of_lhs(entry) is None)
+        by_rows = (load := plain_load(self.op.rhs.block)) is not None and address_of(load).stride(self.n.name) == 1
+        return MatmulShape(batch, m, n, k, size, self.panel(), alone, self.run_of_lhs(entry) is None, by_rows)
 
     def run_of_lhs(self, entry: Entry) -> int | None:
         """How many steps along k the left operand can be read in place for. Zero is all of them, and None is none."""
