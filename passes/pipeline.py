@@ -52,6 +52,7 @@ from toroid.passes.loop.reorder import ReorderLoops
 from toroid.passes.loop.simplify_indices import SimplifyIndices
 from toroid.passes.loop.split_axes import SplitAxes
 from toroid.passes.loop.split_reductions import SplitReductions
+from toroid.passes.loop.store_once import StoreOnce
 
 CPU: tuple[ModulePass, ...] = (
     Fold(),
@@ -75,6 +76,7 @@ CPU: tuple[ModulePass, ...] = (
     FuseStencils(),
     ConcatInPlace(),
     PadInPlace(),
+    StoreOnce(),
     MergeLoops(),
     TileForCpu(),
     Prefetch(),

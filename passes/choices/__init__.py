@@ -64,6 +64,8 @@ class FusionCandidate:
     """Of the outer axes that they would share."""
     demotes_axes: bool
     """Whether some parallel axis of either would become an inner loop."""
+    reorders_axes: bool
+    """Whether such an axis now lies outside one that they would share."""
     crosses_rows: bool
     """Whether such a loop would step across memory, where the nest now runs along it."""
     buried_length: int
@@ -109,7 +111,8 @@ class Choices(CpuChoices, GpuChoices):
         lanes = self.target.vector_bytes if candidate.crosses_rows else 1
         starves = candidate.iterations < lanes * self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD
         spills = candidate.crosses_rows and lanes * candidate.bytes_per_iteration > self.target.l2_bytes // 4
-        return not (candidate.demotes_axes and (starves or spills))
+        not_worth_it = candidate.reorders_axes and 256 * candidate.bytes_saved < candidate.work
+        return not (candidate.demotes_axes and (starves or spills or not_worth_it))
 
     def can_fuse_vertically(self, candidate: FusionCandidate) -> bool:
         return candidate.bytes_held <= max(16 * candidate.bytes_saved, self.target.l2_bytes)

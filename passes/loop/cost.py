@@ -53,7 +53,7 @@ def fusion_candidate(
     sides = ((first, found.first), (second, found.second))
     demoted = [(nest, shared) for nest, shared in sides if len(shared) < len(nest.axes.data)]
     buried = (op for nest, _ in demoted for op in nest.block.walk() if isinstance(op, loop.Loop))
-    iterations = entry.estimate(count(found.axes))
+    iterations, reorders = entry.estimate(count(found.axes)), found.reorders(first, second)
 
     def shares_unit_axis(nest: loop.NestOp, shared: Iterable[str]) -> bool:
         weights = unit_axes(nest, nest.axes.data, entry)
@@ -67,7 +67,8 @@ def fusion_candidate(
         bytes_per_iteration=reread // iterations,
         iterations=iterations,
         demotes_axes=bool(demoted),
-        crosses_rows=found.reorders(first, second) and any(shares_unit_axis(*side) for side in demoted),
+        reorders_axes=reorders,
+        crosses_rows=reorders and any(shares_unit_axis(*side) for side in demoted),
         buried_length=max((entry.estimate(count(op.axes.data)) for op in buried), default=0),
         work=entry.estimate(work(first) + work(second)),
         on_gpu=on_gpu,

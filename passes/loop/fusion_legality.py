@@ -93,7 +93,12 @@ def _candidates(pair: Pair, first: loop.NestOp, second: loop.NestOp) -> Iterator
     axes = second.axes.data
     prefixes = [axes[:kept] for kept in range(len(axes), 0 if axes or first.axes.data else -1, -1)]
     moving = tuple(axis for axis in axes if any(axis.name in i.names for i in pair[1].index.data))
-    for readers in dict.fromkeys([*prefixes, *([moving] if moving else [])]):
+    inner = {axis.name for axis in loop.axes_around(pair[0])} - {axis.name for axis in first.axes.data}
+    outer = [
+        ours for theirs, ours in zip(pair[0].index.data, pair[1].index.data, strict=True) if not theirs.names & inner
+    ]
+    across = tuple(axis for axis in moving if any(axis.name in i.names for i in outer))
+    for readers in dict.fromkeys([*prefixes, *filter(None, (moving, across))]):
         if (found := _through(pair, first, readers)) is not None:
             yield found
 

@@ -144,15 +144,17 @@ def _plan(
 def _after_products(
     loads: dict[loop.NestOp, list[loop.LoadOp]], formulas: dict[loop.NestOp, loop.StoreOp]
 ) -> set[Operation | Block]:
-    """The contractions, and the formulas that take one element of such a tensor for each of their own."""
+    """The contractions, and the formulas that take an element of one for each of their own, and need no more of it."""
     found: set[Operation | Block] = set()
-    for nest, own in loads.items():
-        follows = (
-            x.source.owner in found and layout_of(x.source).count == count(nest.axes.data)
+    latest = defaultdict[Operation | Block, int](int)  # the number of the last contraction that each nest needs
+    for number, (nest, own) in enumerate(loads.items(), 1):
+        latest[nest] = max((latest[x.source.owner] for x in own), default=0) if nest.contraction() is None else number
+        follows = [
+            x.source.owner in found and x.parent is nest.block and layout_of(x.source).count == count(nest.axes.data)
             for x in own
-            if x.parent is nest.block
-        )
-        if nest.contraction() is not None or (nest in formulas and any(follows)):
+            if latest[x.source.owner] == latest[nest]
+        ]
+        if nest.contraction() is not None or (nest in formulas and follows and all(follows)):
             found.add(nest)
     return found
 

@@ -39,7 +39,7 @@ class ReorderLoops(ModulePass):
             for each in nest.walk():
                 if isinstance(each, loop.Loop) and len(each.axes.data) > 1 and (each is nest or not nest.updates()):
                     each.axes = Axes(_best_order(each, nest, free, entry))
-            for result in free:
+            for result in () if _scans_across_rows(nest, entry) else free:
                 _lay_out_as_written(nest, result)
 
 
@@ -57,6 +57,13 @@ def _best_order(op: loop.Loop, nest: loop.NestOp, free: list[int], entry: Entry)
             if steps[outer] > steps[inner] > 0:
                 votes[outer, inner] += weight
     return tuple(sorted(axes, key=lambda a: sum(votes[b, a] > votes[a, b] for b in axes)))
+
+
+def _scans_across_rows(nest: loop.NestOp, entry: Entry) -> bool:
+    """Then a vector holds many scans side by side, and stores them as it loaded them."""
+    scans = [op for op in nest.walk() if isinstance(op, loop.ScanOp)]
+    loads = [layout_of(op.source).offset(op.index.data) for op in nest.walk() if isinstance(op, loop.LoadOp)]
+    return bool(scans) and any(offset.stride(axis.name) == 1 for offset in loads for axis in nest.axes.data)
 
 
 def _lay_out_as_written(nest: loop.NestOp, result: int) -> None:

@@ -119,3 +119,28 @@ func.func @main(%x: !graph.tensor<f32[64]>) -> !graph.tensor<f32[64]> {
   %y = elem.add %b, %x
   func.return %y : !graph.tensor<f32[64]>
 }
+
+// -----
+
+// A scan down the columns takes its consumer in, though that runs along the rows.
+// CHECK-LABEL: @main
+// CHECK: loop.scan
+// CHECK-NEXT: elem.neg
+func.func @main(%x: !graph.tensor<f32[16, 256]>) -> !graph.tensor<f32[16, 256]> {
+  %s = graph.scan %x kind add dim 0 : f32[16, 256]
+  %y = elem.neg %s
+  func.return %y : !graph.tensor<f32[16, 256]>
+}
+
+// -----
+
+// Must not fire: to save a few bytes, the large nest would take its middle axis first.
+// CHECK-LABEL: @main
+// CHECK: %e = loop.nest (i < 64)
+// CHECK: %y = loop.nest (i < 64, j < 64, k < 64)
+func.func @main(%x: !graph.tensor<f32[64, 64, 64]>, %w: !graph.tensor<f32[64]>) -> !graph.tensor<f32[64, 64, 64]> {
+  %e = elem.exp %w
+  %b = graph.broadcast %e dims [1] : f32[64, 64, 64]
+  %y = elem.mul %x, %b
+  func.return %y : !graph.tensor<f32[64, 64, 64]>
+}

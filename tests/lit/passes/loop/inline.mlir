@@ -27,3 +27,21 @@ func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[64, 8]> {
   %c = elem.neg %b
   func.return %c : !graph.tensor<f32[64, 8]>
 }
+
+// -----
+
+// The difference needs whole columns of the product, so it can't be its epilogue, and is cheaper to compute twice.
+// CHECK-LABEL: @main
+// CHECK-NOT: %d = loop.nest
+// CHECK: elem.sub
+// CHECK-NOT: %d = loop.nest
+// CHECK: elem.sub
+func.func @main(%x: !graph.tensor<f32[8, 8]>) -> (!graph.tensor<f32[8]>, !graph.tensor<f32[8, 8]>) {
+  %p = graph.matmul %x, %x : f32[8, 8]
+  %s = graph.reduce %p kind add dims [0] : f32[8]
+  %b = graph.broadcast %s dims [1] : f32[8, 8]
+  %d = elem.sub %p, %b
+  %m = graph.reduce %d kind max dims [0] : f32[8]
+  %n = elem.neg %d
+  func.return %m, %n : !graph.tensor<f32[8]>, !graph.tensor<f32[8, 8]>
+}

@@ -21,3 +21,14 @@ func.func @main(%x: !graph.tensor<f32[40, 30]>) -> !graph.tensor<f32[30, 40]> {
   %a = graph.transpose %x dims [1, 0] : f32[30, 40]
   func.return %a : !graph.tensor<f32[30, 40]>
 }
+
+// -----
+
+// Must not fire: scans down the columns run side by side, and write whole rows.
+// CHECK-LABEL: @main
+// CHECK: %s = loop.nest (i < 64) into (%{{\w+}} : f32[16, 64]) {
+func.func @main(%x: !graph.tensor<f32[16, 64]>) -> !graph.tensor<f32[16, 64]> {
+  %s = graph.scan %x kind add dim 0 : f32[16, 64]
+  %y = elem.neg %s
+  func.return %y : !graph.tensor<f32[16, 64]>
+}
