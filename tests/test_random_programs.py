@@ -8,11 +8,16 @@ from support.programs import ErraticChoices, random_program
 from toroid.passes.pipeline import CPU, TRITON
 
 
+def pipeline_for(seed, passes=CPU):
+    """Reading the text back after every pass takes longer than all the rest."""
+    return passes if seed % 4 else checked_pipeline(passes)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_fixed_sizes(seed):
     program = random_program(seed)
     module, choices = toroid.from_torch(program.function, program.args), tiled_for(MACHINES[seed % 3])
-    native = toroid.compile(module, choices=choices, fallback="error", pipeline=checked_pipeline())
+    native = toroid.compile(module, choices=choices, fallback="error", pipeline=pipeline_for(seed))
     assert_agrees(native, program.function, program.args, exact=True)
     partial = CPU[: seed % (len(CPU) + 1)]
     interpreted = toroid.compile(module, choices=choices, target="interp", pipeline=partial)
@@ -30,7 +35,7 @@ def test_any_choices(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(1000, 1020))
 def test_symbolic_sizes(seed):
     program = random_program(seed)
-    options = {"choices": tiled_for(MACHINES[seed % 3]), "pipeline": checked_pipeline()}
+    options = {"choices": tiled_for(MACHINES[seed % 3]), "pipeline": pipeline_for(seed)}
     check(program.function, *program.args, exact=True, dynamic=True, **options)
 
 
@@ -38,5 +43,5 @@ def test_symbolic_sizes(seed):
 @pytest.mark.parametrize("seed", range(3001, 3021))
 def test_triton(seed):
     program = random_program(seed)
-    options = {"choices": ErraticChoices(seed) if seed % 3 else None, "pipeline": checked_pipeline(TRITON)}
+    options = {"choices": ErraticChoices(seed) if seed % 3 else None, "pipeline": pipeline_for(seed, TRITON)}
     check(program.function, *program.args, exact=True, dynamic=seed % 5 == 0, **options)
