@@ -15,7 +15,7 @@ from toroid.dialects import kernel
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.fields import Axis
-from toroid.dialects.index import ZERO, Expr, maximum
+from toroid.dialects.index import ZERO, Expr, maximum, simplify
 from toroid.dialects.kernel import LANES, joined_shape
 from toroid.dialects.types import dtype_of, tile_of
 from toroid.passes.builder import Values
@@ -56,9 +56,13 @@ class RowSort:
         builder.repeat(levels, scope, (), merge)
         builder.forget(self.buffer)
 
+    def _offset(self, position: Expr, scope: Scope) -> Expr:
+        """Not `scope.index`: these are the kernel's names, and an axis of the nest may have one of them too."""
+        return simplify(self.start + position, scope.ranges)
+
     def _load(self, position: Expr, scope: Scope, ends: tuple[Expr, ...]) -> SSAValue:
         builder, dtype = self.builder, dtype_of(self.buffer)
-        keys = builder.load(self.buffer, scope.index(self.start + position), scope)
+        keys = builder.load(self.buffer, self._offset(position, scope), scope)
         keys = builder.where(ends, scope, keys, builder.constant(dtype.highest, dtype))
         return builder.broadcast(keys, joined_shape([tile_of(keys).shape, scope.shape_of([position])]))
 
@@ -67,7 +71,7 @@ class RowSort:
             position = inside.axes["$key"]
             keys = self._load(position, inside, inside.masks[len(scope.masks) :])
             keys = self.builder.insert(kernel.SortOp.make([keys], [keys.type])).result
-            self.builder.store(keys, self.buffer, inside.index(self.start + position), inside)
+            self.builder.store(keys, self.buffer, self._offset(position, inside), inside)
             return ()
 
         Sweep(Axis("$key", self.length), self.width, peel=False).build(self.builder, scope, (), sort)
