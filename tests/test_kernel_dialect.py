@@ -69,3 +69,23 @@ def test_a_local_has_a_copy_for_each_lane_of_a_square_tile():
     x = torch.randn(40, 50)
     assert "f32<8, 8>" in str(program.module)
     assert torch.equal(program(x), x.T)
+
+
+def test_a_narrowing_store_of_one_lane_leaves_its_neighbours_alone():
+    text = """
+    kernel.func @narrow(%in : buffer i64[70, 16], %out : buffer bf16[70, 8]) grid () {
+      kernel.for s = 0 to 70 {
+        %one = elem.constant 1.0 : bf16<8>
+        kernel.store %one, %out[8*s + lane0]
+      }
+      kernel.for t = 0 to 70 {
+        %x = kernel.load %in[16*t + 2*lane0] if (lane0 < 1) : i64<8>
+        %y = elem.cast %x : bf16<8>
+        kernel.store %y, %out[8*t + lane0] if (lane0 < 1)
+      }
+    }
+    func.func @main(%x: !graph.tensor<i64[70, 16]>) -> !graph.tensor<bf16[70, 8]> {
+      %y = kernel.call @narrow(%x) : bf16[70, 8]
+      func.return %y : !graph.tensor<bf16[70, 8]>
+    }"""
+    assert toroid.compile(text)(np.full((70, 16), 7)).tolist() == [[7] + [1] * 7] * 70

@@ -24,7 +24,7 @@ def test_fixed_sizes(seed):
     assert_agrees(interpreted, program.function, program.args, exact=True)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2060))
+@pytest.mark.parametrize("seed", [*range(2000, 2060), 20863, 21334])
 def test_any_choices(seed, monkeypatch):
     monkeypatch.setattr("toroid.passes.kernel.inner_loop._SUM_BLOCK", 4)
     program = random_program(seed)

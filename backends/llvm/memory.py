@@ -189,5 +189,8 @@ class Memory:
         elif width_of(mask) == 1:
             function.branch(text_of(mask), (), write, tuple)
         else:
+            if not value.dtype.is_float and value.dtype.size < 8:
+                # LLVM 22 folds a truncation into the store, and forgets it if a constant mask has one lane set.
+                mask &= self.vectors.emit("load volatile i8, ptr @zeros", DType.U8, 1).apply("eq", 0)
             name = f"@llvm.masked.store.{mangled(self._stored, width_of(value))}.p0"
             function.call("void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)])
