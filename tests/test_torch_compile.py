@@ -281,14 +281,37 @@ def test_choices_can_be_overridden():
     assert choices.asked
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_obeys_the_thread_count(threads):
+@pytest.fixture(params=[1, 3, 7])
+def threads(request):
     before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        check(lambda x: x.softmax(-1), torch.randn(301, 1000))
-    finally:
-        torch.set_num_threads(before)
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("threads")
+def test_obeys_the_thread_count():
+    check(lambda x: x.softmax(-1), torch.randn(301, 1000))
+
+
+@pytest.mark.usefixtures("threads")
+def test_threads_that_help_each_other_run_every_program_once():
+    program = toroid.compile("""
+    kernel.func @count(%y : buffer i32[n]) grid (p < n) threads 64 {
+      %one = elem.constant 1 : i32
+      %before = kernel.load %y[p] : i32
+      %after = elem.add %before, %one
+      kernel.store %after, %y[p]
+    }
+    func.func @main(%y: !host.buffer<i32[n]>) {
+      host.launch @count(%y)
+      func.return
+    }""")
+    for programs in [*range(1, 130), 1000, 65537]:
+        counts = torch.zeros(programs, dtype=torch.int32)
+        for _ in range(5):
+            program(counts)
+        assert counts.eq(5).all()
 
 
 def test_calls_from_several_threads_keep_their_own_memory():
