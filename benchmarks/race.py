@@ -1,9 +1,10 @@
 """Time Toroid against eager PyTorch and Inductor, and print a Markdown table.
 
-    python benchmarks/race.py [--device cuda] [PROGRAM ...]
+    python benchmarks/race.py [--device cuda] [--freeze] [--suites FILE] [PROGRAM_OR_SUITE ...]
 
-The contestants take turns in one process, so that a noisy machine slows them all alike. Inductor needs a C++
-compiler. Run nothing else meanwhile.
+The suites are `kernels`, which is the default, `models` and `training`. A call of a training program includes its
+backward pass. The contestants take turns in one process, so that a noisy machine slows them all alike. Inductor needs
+a C++ compiler. Run nothing else meanwhile.
 """
 
 import argparse
@@ -13,15 +14,24 @@ import tempfile
 import time
 
 import torch
-from programs import PROGRAMS
+import torch._inductor.config
+from suites import add_arguments, chosen_programs
 
 TURNS = 5
 TURN_SECONDS = 0.15
 
 
+def main_result(function, args):
+    result = function(*args)
+    return result if isinstance(result, torch.Tensor) else result[0]
+
+
 def one_call(function, args):
     start = time.perf_counter()
-    if function(*args).is_cuda:
+    result = main_result(function, args)
+    if result.requires_grad:
+        result.backward()
+    if result.is_cuda:
         torch.cuda.synchronize()
     return time.perf_counter() - start
 
@@ -33,47 +43,49 @@ def one_turn(function, args):
     return statistics.median(times[1:])
 
 
-def contestants(function, device):
+def contestants(function, device, freeze):
     fallback = "error" if device == "cpu" else "allow"  # on a GPU, attention is ATen's
+    options = {"fallback": fallback, "freeze": freeze}
     torch.compiler.reset()
     return {
-        "toroid": torch.compile(function, backend="toroid", fullgraph=True, options={"fallback": fallback}),
-        "inductor": torch.compile(function, fullgraph=True),
+        "toroid": torch.compile(function, backend="toroid", fullgraph=True, options=options),
+        "inductor": torch.compile(function, fullgraph=True, options={"freezing": freeze}),
         "eager": function,
     }
 
 
-def race(name, device):
+def race(program, device, freeze):
     """The seconds of each contestant's first call, and of its later calls."""
     torch.manual_seed(0)
-    function, *args = PROGRAMS[name]()
+    function, args = program()
+    function = function.to(device) if isinstance(function, torch.nn.Module) else function
     args = [x.to(device) for x in args]
-    entrants = contestants(function, device)
-    first = {label: one_call(each, args) for label, each in entrants.items()}
-    expected = function(*args)
+    entrants = contestants(function, device, freeze)
+    first = {}
+    for label, each in entrants.items():
+        with torch._inductor.config.patch(freezing=freeze and label == "inductor"):  # Dynamo reads this as it traces
+            first[label] = one_call(each, args)
+    expected = main_result(function, args)
     tolerance = 1e-4 if expected.dtype is torch.float32 else 2e-2
     atol = tolerance * expected.abs().max().item()
-    torch.testing.assert_close(entrants["toroid"](*args), expected, rtol=tolerance, atol=atol)
+    torch.testing.assert_close(main_result(entrants["toroid"], args), expected, rtol=tolerance, atol=atol)
     turns = [{label: one_turn(each, args) for label, each in entrants.items()} for _ in range(TURNS)]
     return first, {label: statistics.median(turn[label] for turn in turns) for label in entrants}
 
 
-@torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    options = parser.parse_args()
-    names = options.names or list(PROGRAMS)
-    if unknown := set(names) - set(PROGRAMS):
-        parser.error(f"unknown program {min(unknown)}")
-    for each in contestants(lambda x: x + 1, options.device).values():  # one-off set-up belongs to no program
+    parser.add_argument("--freeze", action="store_true", help="let both compilers treat the weights as constants")
+    add_arguments(parser)
+    programs, options = chosen_programs(parser, ["kernels"]), parser.parse_args()
+    for each in contestants(lambda x: x + 1, options.device, False).values():  # one-off set-up is no program's
         each(torch.ones(1, device=options.device))
     print("| Program | Toroid, ms | Against eager | Against Inductor | First call against Inductor |")
     print("|---|--:|--:|--:|--:|")
     rows = []
-    for name in names:
-        first, later = race(name, options.device)
+    for name, program in programs.items():
+        first, later = race(program, options.device, options.freeze)
         rows.append(
             [later["eager"] / later["toroid"], later["inductor"] / later["toroid"], first["inductor"] / first["toroid"]]
         )
