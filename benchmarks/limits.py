@@ -3,7 +3,7 @@
     python benchmarks/limits.py [--suites FILE] [PROGRAM_OR_SUITE ...]
 
 A kernel's floor is the larger of two times: that of a plain stream which reads and writes as many bytes as its
-arguments and results hold, and that of its estimated instructions at the measured rate of multiply-adds. Both are
+arguments and results hold, and that of its estimated operations at the peak rate, where a multiply-add is two. Both are
 measured in the same turns as the kernel. Calls go straight to the compiled graph, so Dynamo's guards are not timed.
 """
 
@@ -38,7 +38,7 @@ def stream(read, written):
 
 
 def demands(module):
-    """The bytes that a program must read and write, and its estimated instructions on single elements."""
+    """The bytes that a program must read and write, and its estimated operations on single elements."""
     finished = toroid.compile(module, target="interp", pipeline="fold,cse,dce,graph-to-loop,inline-producers").module
     entry = Entry(finished)
     read = {}
@@ -56,8 +56,7 @@ def main():
     add_arguments(parser)
     programs = chosen_programs(parser, default=["kernels"])
     chains, flops = multiply_adds()
-    count = flops // 2  # instructions
-    print("| Program | ms | GB/s | Of the stream's speed | Of the arithmetic limit | Symbolic sizes |")
+    print("| Program | ms | GB/s | Of the stream's speed | Of the arithmetic peak | Symbolic sizes |")
     print("|---|--:|--:|--:|--:|--:|")
     kept, rates = [], []
     for name, factory in programs.items():
@@ -66,17 +65,17 @@ def main():
             torch.manual_seed(0)
             ((module, inputs),) = graphs_of(*factory(), dynamic=dynamic)
             calls[dynamic] = partial(toroid.compile(module), *inputs)
-        read, written, instructions = demands(module)
+        read, written, operations = demands(module)
         calls |= {"stream": stream(read, written), "chains": chains}
         turns = [{label: turn(call, TURN_SECONDS) for label, call in calls.items()} for _ in range(TURNS)]
         seconds = statistics.median(each[False] for each in turns)
         of = {label: statistics.median(each[label] / each[False] for each in turns) for label in calls}
         kept.append(1 / of[True])
-        rates += (count / each["chains"] for each in turns)
-        shares = " | ".join(f"{share:.0%}" for share in (of["stream"], of["chains"] * instructions / count, kept[-1]))
+        rates += (flops / each["chains"] for each in turns)
+        shares = " | ".join(f"{share:.0%}" for share in (of["stream"], of["chains"] * operations / flops, kept[-1]))
         print(f"| `{name}` | {1e3 * seconds:.3g} | {(read + written) / seconds / 1e9:.1f} | {shares} |", flush=True)
     print(f"| Geometric mean | | | | | {statistics.geometric_mean(kept):.0%} |")
-    print(f"\nMultiply-adds: {2e-9 * statistics.median(rates):.0f} GFLOP/s")
+    print(f"\nMultiply-adds: {1e-9 * statistics.median(rates):.0f} GFLOP/s")
 
 
 if __name__ == "__main__":

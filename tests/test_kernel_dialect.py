@@ -50,6 +50,22 @@ def test_reductions_and_scans_along_each_lane(lane, shape):
         np.testing.assert_array_equal(toroid.compile(program, target=target)(x), sums * sums.take([-1], 2 - lane))
 
 
+@pytest.mark.parametrize("sharers", [2, 3, 4, 8])
+def test_masked_lanes_load_zero_where_others_read_the_same_element(sharers):
+    program = toroid.compile(f"""
+    kernel.func @k(%x : buffer i32[n], %y : buffer i32[32]) grid () {{
+      %a = kernel.load %x[lane0 floordiv {sharers}] if (lane0 mod 3 >= 1, lane0 + 1 < {sharers}*n) : i32<32>
+      kernel.store %a, %y[lane0]
+    }}
+    func.func @main(%x: !graph.tensor<i32[n]>) -> !graph.tensor<i32[32]> {{
+      %y = kernel.call @k(%x) : i32[32]
+      func.return %y : !graph.tensor<i32[32]>
+    }}""")
+    for n in (1, 3, 16):
+        expected = [(lane // sharers + 1) * (lane % 3 >= 1 and lane + 1 < sharers * n) for lane in range(32)]
+        assert program(np.arange(1, n + 1, dtype=np.int32)).tolist() == expected
+
+
 def test_a_local_has_a_copy_for_each_lane_of_a_square_tile():
     program = toroid.compile(
         """

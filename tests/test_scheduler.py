@@ -76,6 +76,15 @@ def test_a_kernel_with_a_version_for_a_tiny_size_is_right_for_others():
         assert torch.equal(candidate(*args), f(*args))
 
 
+def test_a_kernel_with_a_version_for_a_short_row_is_right_for_others():
+    def f(x):
+        return torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2) + x.roll(3, -1)
+
+    candidate = compiled(f, dynamic=True)
+    for shape in ((5, 7, 32), (3, 9, 34), (40, 300, 32), (40, 30, 200), (2, 3, 50000)):
+        assert torch.equal(candidate(x := whole_numbers(*shape)), f(x))
+
+
 def test_remarks_name_the_source_line(caplog):
     def f(x):
         weights = x.exp()

@@ -1,5 +1,6 @@
 """What `torch.compile` promises beyond values: aliasing, mutation, gradients, sizes, errors and options."""
 
+import itertools
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
@@ -297,18 +298,18 @@ def test_obeys_the_thread_count():
 @pytest.mark.usefixtures("threads")
 def test_threads_that_help_each_other_run_every_program_once():
     program = toroid.compile("""
-    kernel.func @count(%y : buffer i32[n]) grid (p < n) threads 64 {
+    kernel.func @count(%y : buffer i32[l, m, n]) grid (p < l, q < m, r < n) threads 64 {
       %one = elem.constant 1 : i32
-      %before = kernel.load %y[p] : i32
+      %before = kernel.load %y[m*n*p + n*q + r] : i32
       %after = elem.add %before, %one
-      kernel.store %after, %y[p]
+      kernel.store %after, %y[m*n*p + n*q + r]
     }
-    func.func @main(%y: !host.buffer<i32[n]>) {
+    func.func @main(%y: !host.buffer<i32[l, m, n]>) {
       host.launch @count(%y)
       func.return
     }""")
-    for programs in [*range(1, 130), 1000, 65537]:
-        counts = torch.zeros(programs, dtype=torch.int32)
+    for grid in itertools.product((0, 1, 2, 5, 41), repeat=3):
+        counts = torch.zeros(grid, dtype=torch.int32)
         for _ in range(5):
             program(counts)
         assert counts.eq(5).all()

@@ -109,7 +109,7 @@ class _KernelPrinter:
         return Row(self.vectors, self.names).scalar(expr)
 
     def programs(self, op: kernel.FuncOp) -> None:
-        """Run programs `%first` to `%last`: an outer loop over lines of the grid, so that division is rare."""
+        """Run programs `%first` to `%last`: an outer loop over lines of the grid, which divides only to start."""
         *outer, (inner, length) = op.grid.data or [Axis("$only", Expr.of(1))]
         self.bind("$first", "%first")
         self.bind("$last", "%last")
@@ -120,20 +120,32 @@ class _KernelPrinter:
             self.block(op.block)
             return ()
 
-        def line(number: str, _: list[str]) -> Sequence[str]:
+        def line(number: str, positions: list[str]) -> Sequence[str]:
             self.bind("$line", number)
-            rest = Expr.of("$line")
-            start, stop = maximum(first - rest * length, 0), minimum(last - rest * length, length)
-            for at, (name, extent) in enumerate(outer):
-                position = rest // count(outer[at + 1 :])
-                self.bind(name, self.scalar(position % extent if at else position))
-            return self.function.loop(self.scalar(start), self.scalar(stop), (), program)
+            for axis, position in zip(outer, positions, strict=True):
+                self.bind(axis.name, position)
+            before = Expr.of("$line") * length
+            start, stop = maximum(first - before, 0), minimum(last - before, length)
+            self.function.loop(self.scalar(start), self.scalar(stop), (), program)
+            return self._following(outer)
 
         if count(op.grid.data) != 0 and outer:
-            self.function.loop(self.scalar(first // length), self.scalar(last.ceildiv(length)), (), line)
+            places = (first // length // count(outer[at + 1 :]) % axis.extent for at, axis in enumerate(outer))
+            state = [("i64", self.scalar(place)) for place in places]
+            self.function.loop(self.scalar(first // length), self.scalar(last.ceildiv(length)), state, line)
         elif count(op.grid.data) != 0:
             self.function.loop("%first", "%last", (), program)
         self.function.do(f"ret i64 {Status.OK.value}")
+
+    def _following(self, axes: Sequence[Axis]) -> list[str]:
+        """The position after the current one, as an odometer counts."""
+        row, carry, positions = Row(self.vectors, self.names), self.vectors.number(1, DType.I64), list[str]()
+        for name, extent in reversed(axes):
+            position = row.value(Expr.of(name)) + carry
+            wraps = position >= row.value(extent)
+            positions.insert(0, text_of(wraps.select(self.vectors.number(0, DType.I64), position)))
+            carry = wraps.cast(DType.I64)
+        return positions
 
     def block(self, block: Block) -> list[str]:
         """Returns the registers that the block yields."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -25,6 +28,8 @@ from toroid.dialects.kernel import LANES, TileShape, shuffle_pattern
 
 ZEROS = "@zeros = private constant [8 x i8] zeroinitializer, align 8"
 """What a masked-off scalar load reads."""
+_MOST_SHARERS = 4
+"""How many masked lanes may read one element of a block. Each costs a mask."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,20 @@ class _Block:
     pointer: str
     cells: Sequence[int]
     """Where each lane lies in the block."""
-    lanes: Sequence[int | None]
-    """Which lane lies in each cell."""
+    lanes: Sequence[Sequence[int]]
+    """Which lanes lie in each cell."""
 
     @property
     def occupied(self) -> list[bool]:
-        return [lane is not None for lane in self.lanes]
+        return [bool(lanes) for lanes in self.lanes]
+
+    @property
+    def sharers(self) -> int:
+        return max(map(len, self.lanes))
+
+    def owners(self, rank: int = 0) -> list[int]:
+        """A lane for each cell: its last, or so many before that."""
+        return [lanes[~(rank % len(lanes))] if lanes else 0 for lanes in self.lanes]
 
 
 @dataclass(frozen=True)
@@ -105,21 +118,26 @@ class Memory:
     def _full(self, mask: Term | None, width: int) -> Term:
         return self.vectors.number(True, DType.BOOL, width) if mask is None else self.vectors.splat(mask, width)
 
-    def _block(self, row: Row) -> _Block | None:
+    def _block(self, row: Row, most_sharers: int) -> _Block | None:
         """One stretch of memory that holds all the lanes of a row."""
         varying = row.parts(self.offset)[1]
         if any(map(row.is_indirect, (varying, *self.conditions))):
             return None
         pattern = shuffle_pattern(varying, row.width)
-        if pattern is None or (self.conditions and len(set(pattern)) < len(pattern)):
+        if pattern is None or (self.conditions and max(Counter(pattern).values()) > most_sharers):
             return None
         cells = [place - min(pattern) for place in pattern]
-        owners = dict(zip(cells, range(row.width), strict=True))
-        length = max(1 << max(cells).bit_length(), 2)
-        return _Block(self._first(row, min(pattern)), cells, [owners.get(cell) for cell in range(length)])
+        lanes = [list[int]() for _ in range(max(1 << max(cells).bit_length(), 2))]
+        for lane, cell in enumerate(cells):
+            lanes[cell].append(lane)
+        return _Block(self._first(row, min(pattern)), cells, lanes)
 
     def _block_mask(self, row: Row, block: _Block, wanted: Sequence[bool]) -> Term | None:
-        active = row.mask(self.conditions, [lane or 0 for lane in block.lanes])
+        """A cell is active if any of its lanes is."""
+        masks = (row.mask(self.conditions, block.owners(rank)) for rank in range(block.sharers))
+        active = (
+            functools.reduce(operator.or_, (mask for mask in masks if mask is not None)) if self.conditions else None
+        )
         if all(wanted):
             return active
         fixed = self.vectors.numbers(wanted, DType.BOOL)
@@ -129,11 +147,13 @@ class Memory:
         vectors, stride, width = self.vectors, self._stride(row), row.width
         if stride == 1:
             return self._read(self._first(row), width, row.mask(self.conditions))
-        if (block := self._block(row)) is not None:
+        if (block := self._block(row, _MOST_SHARERS)) is not None:
             # All that lies between two lanes is in the buffer if both of them are.
             between = [cell <= max(block.cells) for cell in range(len(block.lanes))]
             mask = self._block_mask(row, block, block.occupied if self.conditions else between)
-            return vectors.shuffle(self._read(block.pointer, len(block.lanes), mask), None, block.cells)
+            value = vectors.shuffle(self._read(block.pointer, len(block.lanes), mask), None, block.cells)
+            own = row.mask(self.conditions) if block.sharers > 1 else None
+            return value if own is None else own.select(value, vectors.number(0, self._stored, width))
         mask = row.mask(self.conditions)
         if stride == 0 and (mask is None or width_of(mask) == 1):
             return vectors.splat(self._read(self._first(row), 1, mask), width)
@@ -169,8 +189,8 @@ class Memory:
     def _store_row(self, row: Row, value: Term) -> None:
         if row.width == 1 or self._stride(row) == 1:
             self._write(self._first(row), value, row.mask(self.conditions))
-        elif (block := self._block(row)) is not None:
-            spread = self.vectors.shuffle(value, None, [lane or 0 for lane in block.lanes])
+        elif (block := self._block(row, 1)) is not None:
+            spread = self.vectors.shuffle(value, None, block.owners())
             self._write(block.pointer, spread, self._block_mask(row, block, block.occupied))
         else:
             name = f"@llvm.masked.scatter.{mangled(self._stored, row.width)}.v{row.width}p0"

@@ -69,6 +69,10 @@ class CpuChoices:
         """Whether a symbolic size that is typically this deserves code of its own."""
         return 2 <= size <= 8
 
+    def is_short_row(self, length: int) -> bool:
+        """Whether a masked row that is typically this long deserves code of its own."""
+        return 2 <= length <= 128
+
     def prefetches(self, buffer_bytes: int) -> bool:
         return buffer_bytes >= 2 * self.target.l2_bytes
 

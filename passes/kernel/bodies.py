@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.ir import Block
 
@@ -11,19 +11,17 @@ from toroid.dialects import kernel
 from toroid.dialects.entry import Entry
 from toroid.dialects.index import Expr
 from toroid.dialects.op import Op
-from toroid.passes.loop.analysis import delinearised
 from toroid.passes.rewriting import substitute_names
 
 
-def unused_name(functions: Iterable[kernel.FuncOp], entry: Entry) -> str:
+def unused_names(functions: Iterable[kernel.FuncOp], entry: Entry) -> Iterator[str]:
     """For the grid of a kernel that holds all these bodies."""
     inner = (op for each in functions for op in each.block.walk() if isinstance(op, Op))
     taken = {*entry.sizes, *(name for op in inner for name in (*op.defines(), *op.defines_inside()))}
-    return next(name for number in itertools.count() if (name := f"p{number or ''}") not in taken)
+    return (name for number in itertools.count() if (name := f"p{number or ''}") not in taken)
 
 
-def move_body(function: kernel.FuncOp, program: Expr, block: Block) -> None:
-    """`program` is the row-major position in the kernel's own grid."""
-    extents = [axis.extent for axis in function.grid.data]
-    substitute_names(function, dict(zip(function.defines_inside(), delinearised(program, extents), strict=True)))
+def move_body(function: kernel.FuncOp, position: Sequence[Expr], block: Block) -> None:
+    """`position` is in the kernel's own grid."""
+    substitute_names(function, dict(zip(function.defines_inside(), position, strict=True)))
     block.add_ops([function.block.detach_op(op) for op in list(function.block.ops)])

@@ -24,8 +24,9 @@ from toroid.dialects.errors import fused_location
 from toroid.dialects.fields import Axis, count
 from toroid.dialects.index import ZERO, Expr
 from toroid.passes.context import choices_of, remark, supports
-from toroid.passes.kernel.bodies import move_body, unused_name
+from toroid.passes.kernel.bodies import move_body, unused_names
 from toroid.passes.kernel.outline import name_buffers
+from toroid.passes.loop.analysis import delinearised
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
 _MOST_BUFFERS = 96
@@ -109,13 +110,14 @@ def _combined(
     name_buffers(body.args, len(inputs))
     for old, new in zip((*inputs, *outputs), body.args, strict=True):
         old.replace_all_uses_with(new)
-    program = Expr.of(unused_name(members, entry))
+    program = Expr.of(next(unused_names(members, entry)))
     starts = list(itertools.accumulate((count(each.grid.data) for each in members), initial=ZERO))
 
     def fill(block: Block, first: int, last: int) -> Block:
         """A binary search for the member that a program belongs to."""
         if last - first == 1:
-            move_body(copies[first], program - starts[first], block)
+            extents = [axis.extent for axis in copies[first].grid.data]
+            move_body(copies[first], delinearised(program - starts[first], extents), block)
         else:
             middle = (first + last) // 2
             halves = fill(Block(), first, middle), fill(Block(), middle, last)

@@ -36,7 +36,7 @@ from toroid.passes.kernel.grid import Grid
 from toroid.passes.kernel.outline import Outliner, Tiled, buffer_types, description, in_place_pairs, name_buffers
 from toroid.passes.kernel.template import Site, Template, offers
 from toroid.passes.kernel.tiler import Tiler
-from toroid.passes.kernel.versions import specialised, tiny_sizes, with_version
+from toroid.passes.kernel.versions import small_sizes, specialised, with_version
 from toroid.passes.loop.analysis import work
 from toroid.passes.tuning import fastest, is_tuning
 
@@ -58,7 +58,7 @@ class TileForCpu(ModulePass):
         def tile(nest: loop.NestOp, inputs: Sequence[SSAValue]) -> Tiled:
             site = Site(nest, entry, context.choices)
             function = _kernel(site, inputs, forced or self._best(site, context))
-            if sizes := tiny_sizes(nest, entry, context.choices):
+            if sizes := small_sizes(nest, entry, context.choices):
                 copy, stand_ins = specialised(nest, inputs, sizes)
                 special = Site(copy, entry, context.choices)
                 version = _kernel(special, stand_ins, _offers(special, context, 1)[0])

@@ -1,32 +1,50 @@
-"""Give a kernel a second body for the typical values of its tiny sizes, such as the 3 of a list of points.
+"""Give a kernel a second body for the typical values of its small sizes, such as the 3 of a list of points.
 
-A loop that short is worth unrolling, and a stride that short is a shuffle in place of a gather. The first body stays,
-for all other sizes.
+A loop that short is worth unrolling, and a stride that short is a shuffle in place of a gather. In a short row, masks
+become constants. The first body stays, for all other sizes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.rewriter import Rewriter
 
 from toroid.dialects import kernel, loop
 from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axis, count
-from toroid.dialects.index import Expr, maximum
-from toroid.dialects.types import TensorType
+from toroid.dialects.fields import Axis
+from toroid.dialects.index import ONE, ZERO, Expr, maximum
+from toroid.dialects.types import Layout, TensorType, layout_of
 from toroid.passes.choices import Choices
-from toroid.passes.kernel.bodies import move_body, unused_name
-from toroid.passes.loop.analysis import has_inner_loops
+from toroid.passes.kernel.bodies import move_body, unused_names
+from toroid.passes.loop.analysis import accesses, has_inner_loops
 from toroid.passes.rewriting import substitute_names
 
 
-def tiny_sizes(nest: loop.NestOp, entry: Entry, choices: Choices) -> dict[str, Expr]:
-    """The symbols that are the extents of innermost loops, and are typically tiny."""
-    leaves = (op for op in nest.block.walk() if isinstance(op, loop.ForOp) and not has_inner_loops(op))
-    names = (name for op in leaves for axis in op.axes.data[-1:] if (name := axis.extent.name) is not None)
-    return {n: Expr.of(entry.hints[n]) for n in names if n in entry.argument_sizes and choices.is_tiny(entry.hints[n])}
+def small_sizes(nest: loop.NestOp, entry: Entry, choices: Choices) -> dict[str, Expr]:
+    """The symbols that deserve a version, and their typical values."""
+    leaves = [op for op in nest.walk() if isinstance(op, loop.ForOp | loop.NestOp) and not has_inner_loops(op)]
+    rows = [(op, axis) for op in leaves for axis in op.axes.data[-1:]]
+    unrolled = [axis.extent for op, axis in rows if op is not nest]
+    strides = [size for access in accesses(nest) for size in _row_lengths(layout_of(access.tensor))]
+    masked = [axis.extent for op, axis in rows if _is_masked_along(op, axis) and not nest.has_inner_contraction()]
+    symbols = {name: entry.hints[name] for name in entry.argument_sizes}
+    tiny = {size.name for size in (*unrolled, *strides) if size.name in symbols and choices.is_tiny(symbols[size.name])}
+    short = {name for size in masked if choices.is_short_row(entry.estimate(size)) for name in size.names}
+    return {name: Expr.of(value) for name, value in symbols.items() if name in tiny or name in short}
+
+
+def _row_lengths(layout: Layout) -> list[Expr]:
+    """The size of the contiguous dimension, if it is the stride of another."""
+    dimensions = zip(layout.shape, layout.strides, strict=True)
+    return [size for size, step in dimensions if step == 1 and size in layout.strides]
+
+
+def _is_masked_along(op: loop.Loop, axis: Axis) -> bool:
+    branches = (inner for inner in op.walk() if isinstance(inner, loop.IfOp))
+    return any(axis.name in condition.names for branch in branches for condition in branch.conditions.data)
 
 
 def specialised(
@@ -52,21 +70,21 @@ def specialised(
 def with_version(
     general: kernel.FuncOp, special: kernel.FuncOp, sizes: Mapping[str, Expr], entry: Entry
 ) -> kernel.FuncOp:
-    """One kernel from both. Its programs are spread evenly over those of whichever body runs."""
+    """One kernel from both. Its grid is that of whichever body runs, after as many ones as that has fewer axes."""
     body, versions = Block(arg_types=general.block.arg_types), (special, general)
-    program = Expr.of(unused_name(versions, entry))
-    total = maximum(maximum(count(special.grid.data), count(general.grid.data)), 1)
-    sides = []
-    for function in versions:
+    rank = max(len(function.grid.data) for function in versions)
+    names = list(islice(unused_names(versions, entry), rank))
+    extents = ([ONE] * (rank - len(each.grid.data)) + [axis.extent for axis in each.grid.data] for each in versions)
+    is_special = maximum(1 - sum((maximum(size - name, name - size) for name, size in sizes.items()), ZERO), 0)
+    grid = tuple(Axis(name, b + is_special * (a - b)) for name, a, b in zip(names, *extents, strict=True))
+    sides = [Block(), Block()]
+    for function, side in zip(versions, sides, strict=True):
         for old, new in zip(function.block.args, body.args, strict=True):
             old.replace_all_uses_with(new)
             new.name_hint = old.name_hint
         body.add_ops(
             [function.block.detach_op(op) for op in list(function.block.ops) if isinstance(op, kernel.ScratchOp)]
         )
-        first, after = ((at * count(function.grid.data)) // total for at in (program, program + 1))
-        move_body(function, first, inner := Block())
-        sides.append(Block([kernel.IfOp.of([after - first - 1], inner, Block())]))
+        move_body(function, [*map(Expr.of, names[rank - len(function.grid.data) :])], side)
     body.add_op(kernel.IfOp.of([c for name, size in sizes.items() for c in (size - name, name - size)], *sides))
-    grid = (Axis(str(program), total),)
     return kernel.FuncOp.make([], [], [body], symbol=general.symbol.data, grid=grid, threads=general.threads.data)
