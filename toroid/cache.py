@@ -17,12 +17,12 @@ from typing import Any
 
 import llvmlite
 import xdsl
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Block, SSAValue
 
 from toroid import store
-from toroid.dialects import kernel, text, weights
-from toroid.dialects.errors import CompileError
+from toroid.dialects import host, kernel, text, weights
+from toroid.dialects.errors import CompileError, position_of
 from toroid.dialects.fields import Bytes
 from toroid.dialects.target import Target
 from toroid.options import Options
@@ -104,6 +104,9 @@ def fetch(key: str) -> Compiled | None:
 
 def keep(key: str, compiled: Compiled) -> None:
     constants = weights.set_aside(outline := _outline(compiled.module))
+    for op in outline.walk():  # locations are slow to parse, and errors quote only the first position of a step
+        silent = isinstance(op, kernel.FuncOp | kernel.ScratchOp | host.PlaceOp | host.FreeOp)
+        op.location = (None if silent else position_of(op.location)) or UnknownLoc()
     blobs = [text.to_text(outline, locations=True).encode(), *(op.elements.data for op in constants.values())]
     store.keep(key, store.Stored({"constants": list(constants), "notes": compiled.notes}, [*blobs, *compiled.code]))
 
