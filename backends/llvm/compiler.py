@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import io
-import itertools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -13,8 +12,6 @@ from typing import Any
 from llvmlite import binding
 
 from toroid.dialects.target import Target
-
-_library_numbers = itertools.count()
 
 
 @cache
@@ -86,17 +83,13 @@ def _objects_in(bundle: bytes) -> Iterator[bytes]:
         yield stream.read(int.from_bytes(length, "little"))
 
 
-@cache
-def _linker() -> Any:
-    _initialise()
-    return binding.create_lljit_compiler(use_jit_link=True)
-
-
 def load(bundle: bytes, symbols: Iterable[str]) -> Any:
     """Link objects into this process. The result maps symbols to addresses, and keeps the code alive."""
+    _initialise()
     builder = binding.JITLibraryBuilder().add_current_process()
     for code in _objects_in(bundle):
         builder.add_object_img(code)
     for symbol in symbols:
         builder.export_symbol(symbol)
-    return builder.link(_linker(), f"toroid{next(_library_numbers)}")
+    # A linker keeps 9 KB of every library that it has had, so each gets its own, which lives as long as it does.
+    return builder.link(binding.create_lljit_compiler(use_jit_link=True), "toroid")
