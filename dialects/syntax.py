@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import TypeVar
@@ -22,6 +23,7 @@ MAX_CALLS = 128
 MAX_AXES = 64
 
 _RESERVED = ("floordiv", "mod", "min", "max")
+_PLAIN_NUMBERS = re.compile(r"\[([0-9]{1,18}(?:, [0-9]{1,18})*)\]")
 
 
 def parse_name(parser: AttrParser) -> str:
@@ -117,6 +119,14 @@ def parse_dtype(parser: AttrParser) -> DType:
 
 def parse_bracketed(parser: AttrParser, parse_item: Callable[[], T]) -> tuple[T, ...]:
     return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parse_item))
+
+
+def parse_exprs(parser: AttrParser) -> tuple[Expr, ...]:
+    """In square brackets. Plain numbers are read in one step, since they are most of the tokens of a program."""
+    if plain := _PLAIN_NUMBERS.match(parser.lexer.input.content, parser.pos):
+        parser._resume_from(plain.end())
+        return tuple([Expr.of(int(number)) for number in plain[1].split(",")])
+    return parse_bracketed(parser, lambda: parse_expr(parser))
 
 
 def parse_parenthesised(parser: AttrParser, parse_item: Callable[[], T]) -> tuple[T, ...]:

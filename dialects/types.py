@@ -27,7 +27,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from toroid.dialects.dtypes import DType
 from toroid.dialects.index import ONE, ZERO, Expr, ExprLike, product
-from toroid.dialects.syntax import joined, parse_bracketed, parse_dtype, parse_expr
+from toroid.dialects.syntax import joined, parse_dtype, parse_expr, parse_exprs
 
 MAX_RANK = 64
 MAX_TILE_RANK = 3
@@ -202,12 +202,12 @@ class SizeType(Data[Expr], TypeAttribute):
 
 def _parse_layout(parser: AttrParser, dtype: DType) -> Layout:
     start = parser.pos
-    shape = parse_bracketed(parser, lambda: parse_expr(parser))
+    shape = parse_exprs(parser)
     if len(shape) > MAX_RANK:
         parser.raise_error(f"a tensor may have at most {MAX_RANK} dimensions", start)
     strides = None
     if parser.parse_optional_keyword("strides"):
-        strides = parse_bracketed(parser, lambda: parse_expr(parser))
+        strides = parse_exprs(parser)
         if len(strides) != len(shape):
             parser.raise_error(f"expected {len(shape)} strides, found {len(strides)}", start)
     device = ""

@@ -7,7 +7,7 @@ import torch
 
 import toroid
 from support import assert_agrees
-from toroid.dialects.text import to_text
+from toroid.dialects.text import parse, to_text
 from toroid.passes.pipeline import CPU
 
 TARGETS = ["cpu", "interp"]
@@ -135,6 +135,12 @@ def test_a_file_with_a_bom_crlf_tabs_and_accents(tmp_path):
     path = tmp_path / "axpy.mlir"
     path.write_bytes(("\ufeff// café\n" + AXPY.rstrip()).replace("\n", "\r\n").replace("  ", "\t").encode())
     assert toroid.compile(path)(ones(1, 3), ones(1, 3)).tolist() == [[2, 2, 2]]
+
+
+@pytest.mark.parametrize("shape", ["[2, 10]", "[2,10]", "[ 2, 10 ]", "[02, 0xA]", "[2, 5 * 2]", "[2, // rows\n10]"])
+def test_a_shape_reads_alike_however_it_is_spelled(shape):
+    source = "func.func @main(%x: !graph.tensor<f32{}>) {{\n  func.return\n}}"
+    assert "f32[2, 10]>" in to_text(parse(source.format(shape)))
 
 
 def test_text_with_no_ops_says_so():

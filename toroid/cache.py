@@ -44,7 +44,8 @@ def _compiler_digest() -> str:
     for folder, folders, files in os.walk(Path(__file__).parent, followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__", "tools"})
         for name in sorted(name for name in files if name.endswith((".py", ".ll"))):
-            digest.update(Path(folder, name).read_bytes())
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 
