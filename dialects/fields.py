@@ -159,7 +159,7 @@ class Indices(Field[tuple[Expr, ...]]):
 
     @classmethod
     def parse_short(cls, parser: AttrParser) -> tuple[Expr, ...]:
-        return syntax.parse_bracketed(parser, lambda: syntax.parse_expr(parser))
+        return syntax.parse_exprs(parser)
 
     def short(self) -> str:
         return f"[{syntax.joined(self.data)}]"
