@@ -9,6 +9,9 @@ whole of a `!graph.size`; or by an op that `binds` it. These attributes add to t
   changes, and so counts as a constant.
 - `toroid.hints = {n = 128}` on the function: typical sizes. They steer heuristics and never change a result.
 - `toroid.device = "cuda:0"` on the function: its own device. Without it, that is wherever the arguments are.
+
+A literal that stands in the module, outside `main`, is state. Such literals initialise the first arguments, in order.
+A caller may leave those arguments out, and the program then keeps them from call to call.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, Module
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
+from toroid.dialects.boundary import LiteralBase
 from toroid.dialects.errors import CompileError
 from toroid.dialects.index import Expr
 from toroid.dialects.op import Op, types_of
@@ -88,6 +92,11 @@ class Entry:
     def returns(self) -> ReturnOp:
         assert isinstance(self.block.last_op, ReturnOp)
         return self.block.last_op
+
+    @property
+    def state(self) -> list[LiteralBase]:
+        assert self.func.parent is not None
+        return [op for op in self.func.parent.ops if isinstance(op, LiteralBase)]
 
     @cached_property
     def size_sources(self) -> dict[str, tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 It reads as Python, but it is only ever parsed, never executed. An argument is a literal, a list,
 `operands[i]`, a constant of `torch` such as `torch.float32`, `inf`, `nan`, or arithmetic on sizes.
+`torch.as_strided(operands[i], sizes, strides)` is a view of an operand, for elements that overlap.
 An operator that writes to its arguments is named as `ops.library.name.overload`, in a call of one of
 `FUNCTIONALISERS`, which gives it copies. A subscript after the call, such as `[0, 2]`, keeps only some of its results.
 """
@@ -38,6 +39,7 @@ class Bindings:
     operands: Sequence[Any]
     sizes: Mapping[str, int]
     torch_constant: Callable[[str], Any]
+    as_strided: Callable[[Any, list[int], list[int]], Any] = lambda tensor, *geometry: tensor.as_strided(*geometry)
 
 
 Argument = Callable[[Bindings], Any]
@@ -136,6 +138,9 @@ class CallTemplate:
                 return self._applied(_ARITHMETIC[type(kind)], [left, right])
             case ast.Call(ast.Name("min" | "max" as name), [left, right], []):
                 return self._applied(min if name == "min" else max, [left, right])
+            case ast.Call(ast.Attribute(ast.Name("torch"), "as_strided"), [_, _, _] as nodes, []):
+                given = self._applied(lambda *items: items, nodes)
+                return lambda bindings: bindings.as_strided(*given(bindings))
         raise VerifyException(f"can't pass {ast.unparse(node)} to an extern call")
 
     def _applied(self, function: Callable[..., Any], nodes: Sequence[ast.expr]) -> Argument:

@@ -221,6 +221,13 @@ class GraphBuilder:
     def iota(self, shape: Shape, dim: int) -> Term:
         return self._op(graph.IotaOp, [], shape, dim=dim)
 
+    def offsets(self, layout: Layout) -> Term:
+        """Where each element of a layout lies in memory."""
+        positions = self.full(0, DType.I64, layout.shape)
+        for dim, stride in enumerate(layout.strides):
+            positions += self.iota(layout.shape, dim) * self.tensor(stride, DType.I64)
+        return positions
+
     def reduce(self, x: Term, kind: str, dims: Iterable[int], *, keep: bool = False) -> list[Term]:
         dims = tuple(sorted(dims))
         rest = [size for dim, size in enumerate(shape_of(x)) if dim not in dims]

@@ -1,6 +1,7 @@
 """Verify a whole module: each op, and what no op can see alone.
 
 - A module holds one `func.func`, named `main`, and any number of kernels and of modules, with distinct names.
+  The outermost one may hold literals too, as its state.
 - Each op stands at its own level: on tensors or buffers in `main`, on scalars in a nest, on tiles in a kernel.
   The ops of a user's dialect stand in `main`.
 - Values and names are defined before they are used, and a name never hides another.
@@ -25,7 +26,7 @@ from toroid.dialects.errors import CompileError
 from toroid.dialects.memory_plan import MemoryPlan
 from toroid.dialects.op import Op, require, require_types
 from toroid.dialects.subprograms import subprograms_of
-from toroid.dialects.types import BufferType, SizeType, TensorType, TileType, format_type, names_in
+from toroid.dialects.types import BufferType, SizeType, TensorType, TileType, format_type, layout_of, names_in
 
 _DEVICE_BLIND = LibraryCall | AliasBase | ReturnOp | host.AllocOp | host.CopyOp | host.FreeOp
 
@@ -50,6 +51,8 @@ def verify(module: ModuleOp) -> None:
             continue
         if op is entry.func:
             _verify_block(entry.block, "main", set(), set(entry.argument_sizes))
+        elif isinstance(op, graph.LiteralOp) and module.parent is None:
+            _verify_state(op, entry)
         elif isinstance(op, kernel.FuncOp) and kernels[op.symbol.data] is op:
             _verify_op(op, "kernel", set(), set(entry.sizes))
         else:
@@ -61,6 +64,16 @@ def verify(module: ModuleOp) -> None:
             function.verify_alternatives(kernels)
     _verify_main(entry, kernels)
     MemoryPlan(entry).check()
+
+
+def _verify_state(op: graph.LiteralOp, entry: Entry) -> None:
+    with _blaming(op):
+        op.verify_()
+        require(len(entry.state) <= len(entry.block.args), "there are more literals of state than arguments of main")
+        argument = entry.block.args[entry.state.index(op)]
+        ours, theirs = layout_of(op.result), layout_of(argument)
+        fits = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        require(fits, f"as state, it initialises argument {argument.index}, which is {theirs}")
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from toroid.dialects.boundary import LiteralBase
+from toroid.dialects.dtypes import DType
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.fields import Bytes, Text
@@ -26,7 +28,8 @@ LARGEST_INLINE = 256
 
 
 def literals(module: ModuleOp) -> list[LiteralBase]:
-    return [op for each in all_programs(module) for op in Entry(each).block.ops if isinstance(op, LiteralBase)]
+    inside = (op for each in all_programs(module) for op in Entry(each).block.ops)
+    return [op for op in (*module.ops, *inside) if isinstance(op, LiteralBase)]
 
 
 def set_aside(module: ModuleOp) -> dict[str, LiteralBase]:
@@ -61,24 +64,37 @@ def write_file(module: ModuleOp, path: Path, *, shared: bool = False) -> None:
 
 def fill_in(module: ModuleOp, folder: Path, given: Mapping[str, bytes]) -> None:
     """Find the elements of each literal that was written as a key. A file's name becomes absolute."""
+    opened: dict[Path, dict[str, Any]] = {}
     for op in module.walk():
         key, file = op.properties.get("key"), op.properties.get("file")
         if isinstance(op, LiteralBase) and isinstance(key, Text) and isinstance(file, Text) and key.data:
             if file.data:
-                op.elements, op.file = Bytes(_read(op, path := folder / file.data)), Text(str(path.absolute()))
+                op.elements, op.file = Bytes(_read(op, path := folder / file.data, opened)), Text(str(path.absolute()))
             elif key.data in given:
                 op.elements, op.key = Bytes(given[key.data]), Text("")
             else:
                 raise CompileError(f"{op.name}: the weight {key.data!r} is in no file", op)
 
 
-def _read(op: LiteralBase, path: Path) -> bytes:
-    from safetensors import SafetensorError, safe_open
+def _read(op: LiteralBase, path: Path, opened: dict[Path, dict[str, Any]]) -> bytes:
+    from safetensors import SafetensorError, deserialize
 
+    layout, key = layout_of(op.results[0]), op.key.data
     try:
         if not path.is_file():
             raise FileNotFoundError("there is no such file")
-        with safe_open(path, "numpy") as file:
-            return bytes(file.get_tensor(op.key.data).tobytes())
-    except (OSError, ValueError, TypeError, SafetensorError) as error:
-        raise CompileError(f"{op.name}: can't read {op.key.data!r} from {path}: {error}", op) from None
+        if path not in opened:
+            opened[path] = dict(deserialize(path.read_bytes()))
+        if key not in opened[path]:
+            raise ValueError("the file has no such tensor")
+        tensor = opened[path][key]
+        if tensor["dtype"] not in _spellings(layout.dtype) or tuple(tensor["shape"]) != layout.shape:
+            raise ValueError(f"expected {layout}, found {tensor['dtype'].lower()}{tensor['shape']}")
+        return bytes(tensor["data"])
+    except (OSError, ValueError, SafetensorError) as error:
+        raise CompileError(f"{op.name}: can't read {key!r} from {path}: {error}", op) from None
+
+
+def _spellings(dtype: DType) -> tuple[str, ...]:
+    """In a safetensors file. `write_file` keeps 8-bit floats as their bytes, since NumPy has no name for them."""
+    return (dtype.upper().replace("F8", "F8_"), "U8") if dtype.startswith("f8") else (dtype.upper(),)

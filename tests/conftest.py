@@ -36,6 +36,8 @@ def _quick_collections():
     (trace := logging.getLogger("torch.__trace")).propagate = True
     trace.handlers.clear()
     gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

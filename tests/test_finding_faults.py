@@ -104,3 +104,26 @@ def test_kernels_appear_by_name_in_the_profiler():
     with torch.profiler.profile() as profile:
         torch.testing.assert_close(softmax(x), x.softmax(-1))
     assert "toroid::amax_sum_exp_0" in {event.name for event in profile.events()}
+
+
+DROP_SMALL_CONSTANTS = """
+from toroid.extend import Entry, ModulePass, constant_of, replace_results
+
+class Drop(ModulePass):
+    name = "drop-epsilon"
+
+    def apply(self, ctx, module):
+        for op in Entry(module).block.ops:
+            if op.name == "elem.add" and 0 < (constant_of(op.operands[1]) or 0) < 1e-4:
+                replace_results(op, op.operands[:1])
+"""
+
+
+@pytest.mark.parametrize(("epsilon", "inputs"), [(1e-5, "1024 times smaller"), (1e-12, "of zero")])
+def test_a_dropped_epsilon_shows_at_another_scale(epsilon, inputs, tmp_path, capsys):
+    norm = toroid.from_torch(lambda x: F.layer_norm(x, (64,), eps=epsilon), [torch.ones(4, 64)])
+    (tmp_path / "norm.mlir").write_text(str(norm))
+    (tmp_path / "drop.py").write_text(DROP_SMALL_CONSTANTS)
+    flags = ["--load", str(tmp_path / "drop.py"), "-p", "fold,drop-epsilon", "--check-each"]
+    assert opt.main([str(tmp_path / "norm.mlir"), *flags]) == 1
+    assert f"the pass drop-epsilon changed result 0 for inputs {inputs}" in capsys.readouterr().err

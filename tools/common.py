@@ -39,11 +39,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--gpu", default="sm_90", choices=list(GPUS), help="the GPU to tile for (default: sm_90)")
 
     def add_inputs(self) -> None:
-        self.add_argument("--seed", type=_natural, default=0, help="for random inputs (default: 0)")
+        self.add_argument("--seed", type=natural, default=0, help="for random inputs (default: 0)")
         self.add_argument("--size", type=_size, action="append", default=[], metavar="NAME=N", help="for random inputs")
 
 
-def _natural(word: str) -> int:
+def natural(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, got {word!r}")
     return int(word)

@@ -88,7 +88,7 @@ class Opt:
         if args.check_each:
             from toroid.checking import Checker
 
-            checker = Checker(module, example_arguments(module, args))
+            checker = Checker(module, example_arguments(module, args), _warn_of_failure)
         remaining, started = len(setup.passes), time.perf_counter()
 
         def after_each(done: ModulePass, current: ModuleOp) -> None:
@@ -101,7 +101,10 @@ class Opt:
                 checker(done, current)
             started = time.perf_counter()
 
-        return run_passes(setup.passes, setup.context, module, after_each, verified=True, flags=setup.flags)
+        result = run_passes(setup.passes, setup.context, module, after_each, verified=True, flags=setup.flags)
+        if checker is not None:
+            checker.forget_names(result)
+        return result
 
     def _printed(self, module: ModuleOp) -> str:
         target, machine, backends = self.args.target, self.setup.machine, self.setup.extensions.backends
@@ -115,6 +118,11 @@ class Opt:
 
             return "".join(to_assembly(print_module(HostProgram(x), machine), machine) for x in all_programs(module))
         return backends["cpu" if target == "llvm" else target].text(module, machine)
+
+
+def _warn_of_failure(error: Exception) -> None:
+    reason = error.message if isinstance(error, CompileError) else error
+    print(f"toroid-opt: warning: nothing is compared while the program fails: {reason}", file=sys.stderr)
 
 
 def _chunks(text: str) -> Iterator[tuple[int, str]]:

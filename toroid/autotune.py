@@ -14,7 +14,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from toroid.backend import Cpu
-from toroid.backends.llvm.threads import parallel_for
 from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.examples import random_arguments
 from toroid.backends.runtime.signature import Signature
@@ -49,6 +48,8 @@ class Autotuner:
     def __init__(self, passes: Sequence[ModulePass], context: PassContext, progress: Progress) -> None:
         """`context` is for the trials, and so has no tuner."""
         self.passes, self.context, self.progress, self.records = passes, context, progress, Records()
+        from toroid.backends.llvm.threads import parallel_for
+
         self.machine = f"{Target.named('host').cpu}, {parallel_for()[1]} threads"
 
     def fastest(self, asker: ModulePass, subject: str, piece: ModuleOp, candidates: Mapping[str, Rewrite]) -> str:

@@ -15,7 +15,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import xdsl
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, Block, SSAValue
@@ -40,7 +39,7 @@ class Compiled:
 
 @cache
 def _compiler_digest() -> str:
-    digest = hashlib.sha256(f"{llvmlite.__version__} {xdsl.__version__} {sys.version_info[:2]}".encode())
+    digest = hashlib.sha256(f"{xdsl.__version__} {sys.version_info[:2]}".encode())
     for folder, folders, files in os.walk(Path(__file__).parent, followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__", "tools"})
         for name in sorted(name for name in files if name.endswith((".py", ".ll"))):
@@ -52,15 +51,21 @@ def _compiler_digest() -> str:
 def key_for(program: str, options: Options) -> str:
     """`program` is a digest of it. Call this only if `is_allowed`."""
     choices, extensions = options.heuristics, options.extensions
-    machines = Target.named("host"), choices.target, options.target == "triton" and choices.gpu
+    machines = choices.gpu if options.target == "triton" else _cpu_and_its_compiler(choices)
     settings = options.target, options.fallback, bool(options.freeze), type(choices).__name__, _state(choices)
     passes = [(type(each).__qualname__, str(each)) for each in options.passes()]
     parts = program, _compiler_digest(), extensions.digest, machines, settings, passes
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def _cpu_and_its_compiler(choices: Choices) -> object:
+    import llvmlite
+
+    return Target.named("host"), choices.target, llvmlite.__version__
+
+
 def _state(choices: Choices) -> dict[str, Any]:
-    return {name: value for name, value in vars(choices).items() if name not in ("target", "gpu", "_gpu")}
+    return {name: value for name, value in vars(choices).items() if name not in ("target", "_target", "gpu", "_gpu")}
 
 
 def is_allowed(options: Options) -> bool:

@@ -11,6 +11,8 @@ from toroid.dialects.dtypes import DType
 
 _TOLERANCE: dict[DType | None, float] = {DType.F16: 4e-3, DType.BF16: 3e-2, DType.F32: 1e-4, DType.F64: 1e-9}
 """Relative to each element plus the array's mean magnitude. Other types must match exactly."""
+_LEAST_NORMAL: dict[DType | None, float] = {DType.F16: 2.0**-14, DType.F64: 2.0**-1022}
+"""Below this, a float has fewer digits."""
 
 
 @dataclass(frozen=True)
@@ -34,5 +36,6 @@ def difference(found: Any, expected: Any) -> Difference:
         tolerance, wide = _TOLERANCE.get(DType.of_numpy(expected.dtype)), expected.astype(np.float64)
         gaps = np.nan_to_num(np.where(same, 0, np.abs(found.astype(np.float64) - wide)), nan=np.inf, posinf=np.inf)
         if tolerance is not None and (finite := np.isfinite(wide)).any():
-            same |= finite & (gaps <= tolerance * (np.abs(wide) + np.abs(wide[finite]).mean()))
+            floor = max(np.abs(wide[finite]).mean(), _LEAST_NORMAL.get(DType.of_numpy(expected.dtype), 2.0**-126))
+            same |= finite & (gaps <= tolerance * (np.abs(wide) + floor))
     return Difference(int((~same).sum()), expected.size, float(gaps.max()))

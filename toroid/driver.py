@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-import tempfile
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache as memoised
@@ -18,7 +18,7 @@ from xdsl.passes import ModulePass
 from toroid import cache
 from toroid.archive import read_archive
 from toroid.autotune import Autotuner
-from toroid.backends.triton.executable import require_triton
+from toroid.backends.triton.executable import require_triton, source_of
 from toroid.checking import Checker
 from toroid.dialects import graph, host, loop, text
 from toroid.dialects.entry import Entry
@@ -137,7 +137,7 @@ def _finished(module: ModuleOp, options: Options, progress: Progress) -> ModuleO
     finished = run_passes(passes, context, module, after_each, verified=options.check_each, flags=_flags(options))
     verify(finished)
     if dump.folder is not None and options.target == "triton":
-        dump.path("triton", ".py").write_text(options.backend.text(finished, context.choices.target), encoding="utf-8")
+        dump.path("triton", ".py").write_text(source_of(finished), encoding="utf-8")
     return finished
 
 
@@ -177,7 +177,8 @@ class _Dump:
         self.folder: Path | None = None
         if root := os.environ.get("TOROID_DUMP_DIR"):
             Path(root).mkdir(parents=True, exist_ok=True)
-            self.folder = Path(tempfile.mkdtemp(prefix=f"graph{len(os.listdir(root)):03}-", dir=root))
+            self.folder = Path(root, f"graph{len(os.listdir(root)):03}-{uuid.uuid4().hex[:8]}")
+            self.folder.mkdir()
         self._count = 0
 
     def path(self, stage: str, suffix: str) -> Path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -123,7 +124,8 @@ class _Emitter:
 
     def _extern(self, op: host.ExternOp, operands: Sequence[Any]) -> list[Any]:
         extern = ExternCall(op)
-        args, kwargs = op.template.arguments(Bindings(operands, self.sizes, extern.constant))
+        bindings = Bindings(operands, self.sizes, extern.constant, partial(self.call, torch.as_strided))
+        args, kwargs = op.template.arguments(bindings)
         leaves = self.call(torch.utils._pytree.tree_leaves, self.call(extern.operator, *args, **kwargs))
         kept = zip(op.template.kept or range(len(op.results)), op.results, strict=False)
         return [self.call(aten.copy_.default, self.empty(layout_of(result)), leaves[at]) for at, result in kept]

@@ -16,6 +16,7 @@ from toroid.backends.runtime.arrays import NUMPY, Arrays, arrays_for
 from toroid.backends.runtime.signature import BoundCall, Executable, HandedOver, Signature
 from toroid.dialects.entry import Entry
 from toroid.dialects.target import Target
+from toroid.state import State
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -40,6 +41,7 @@ class Program:
         self._backend, self._outline, self._finished = backend, outline, finished
         self._executable: Executable = backend.link(outline, code)
         self._signature = Signature(Entry(outline), list(dict.fromkeys([*backend.devices, "cpu"])))
+        self._state = State(Entry(outline)) if Entry(outline).state else None
         self._direct: dict[Hashable, BoundCall] = {}
         """For arguments like those that have passed the checks."""
         self._for_gpu: Callable[[], Program] | None = None
@@ -57,7 +59,7 @@ class Program:
         return getattr(self._executable, "source", None)
 
     def __call__(self, *arguments: Any) -> Any:
-        results = self._results(arguments)
+        results = self._results(arguments if self._state is None else self._state.before(arguments))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _results(self, arguments: Sequence[Any], arrays: Arrays | None = None) -> list[Any]:
@@ -74,6 +76,8 @@ class Program:
     def _checked(self, arrays: Arrays, arguments: Sequence[Any], key: Hashable) -> list[Any]:
         signature = self._signature
         conformed, sizes = signature.bind(arrays, arguments)
+        for at in signature.overwritten:
+            arrays.check_write(arguments[at])
         if self._before_first_call is not None:
             self._before_first_call(conformed)
             self._before_first_call = None
@@ -95,16 +99,26 @@ class Program:
 
     def _unchecked(self, arrays: Arrays) -> BoundCall:
         """For a caller whose own guards have checked the arguments."""
-        if not Entry(self._outline).argument_sizes:
-            bound = cache(partial(self._executable.bound, arrays, {}))  # not yet: tensors are fake while it compiles
-            return lambda arguments: bound()(arguments)
-        return lambda arguments: self._executable.run(arrays, arguments, self._signature.measure(arguments))
+        bound = cache(partial(self._executable.bound, arrays, {}))  # not yet: tensors are fake while it compiles
+        written, is_static = self._signature.overwritten, not Entry(self._outline).argument_sizes
+
+        def call(arguments: Sequence[Any]) -> list[Any]:
+            for at in written:
+                arrays.check_write(arguments[at])
+            if is_static:
+                return bound()(arguments)
+            return self._executable.run(arrays, arguments, self._signature.measure(arguments))
+
+        return call
+
+    def _as_it_stands(self) -> ModuleOp:
+        return self.module if self._state is None else self._state.recorded_in(self.module)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """To one file, which `toroid.load` opens on any machine, with no PyTorch unless the program calls ATen."""
         from toroid.archive import write_archive
 
-        write_archive(Path(path), self.module, self._backend.name)
+        write_archive(Path(path), self._as_it_stands(), self._backend.name)
 
     def export(self, path: str | os.PathLike[str], machine: str = "host") -> None:
         """For C: `export("out/model")` writes `model.o`, `model.h` and `model.weights` there."""
@@ -113,7 +127,7 @@ class Program:
         if self._backend.name != "cpu":
             raise ValueError(f"only a program for the cpu target can be exported, not one for {self._backend.name}")
         stem = Path(path)
-        exported = export(self.module, stem.name, Target.named(machine))
+        exported = export(self._as_it_stands(), stem.name, Target.named(machine))
         stem.with_suffix(".o").write_bytes(exported.code)
         stem.with_suffix(".h").write_text(exported.header, encoding="utf-8")
         stem.with_suffix(".weights").write_bytes(exported.weights)

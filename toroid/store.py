@@ -9,8 +9,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 import time
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,14 +28,16 @@ def home() -> Path:
     return Path(os.environ.get("TOROID_CACHE_DIR") or Path("~/.cache/toroid").expanduser())
 
 
-def write_atomically(path: Path, *parts: bytes) -> None:
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+def write_atomically(path: Path, *parts: bytes, mode: int = 0o666) -> None:
+    """As for any new file, the umask takes its bits from `mode`."""
+    temporary = path.with_name(f".partial-{uuid.uuid4().hex}")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.writelines(parts)
         os.replace(temporary, path)
     except BaseException:
-        Path(temporary).unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
 
 
@@ -82,7 +84,7 @@ def keep(key: str, entry: Stored) -> None:
     with suppress(OSError, RuntimeError):
         (folder := home() / "programs").mkdir(mode=0o700, parents=True, exist_ok=True)
         if 4 * sum(lengths) <= MAX_BYTES and _is_private(folder.stat()):
-            write_atomically(folder / key, _checksum(key, *parts), *parts)
+            write_atomically(folder / key, _checksum(key, *parts), *parts, mode=0o600)
             _trim(folder)
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache as memoised
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 
 from toroid import cache
@@ -36,7 +39,21 @@ def backend(
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
     chosen = Options.of({**_MODES[mode], **(options or {})})
     with rare_collections():
-        return compile_with_autograd(module, example_inputs, partial(_compile_graph, chosen))
+        compiled = compile_with_autograd(module, example_inputs, partial(_compile_graph, chosen))
+    announce = memoised(partial(fall_back, "Toroid does not compile forward-mode differentiation", None, chosen))
+
+    def call(*inputs: Any) -> Any:
+        # No guard of Dynamo's notices a tangent, and compiled code would drop it.
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
+            announce()
+            return module(*inputs)
+        return compiled(*inputs)
+
+    return call
+
+
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
 def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumstances) -> Boxed:

@@ -29,7 +29,7 @@ def run_graph_op(op: Operation, operands: Sequence[Any], sizes: Sizes) -> Sequen
         return scanned(op.reduction, operands, op.dim.data, dtypes)
     if isinstance(op, graph.ScatterOp):
         result, updates = np.array(operands[0]), operands[1]
-        at = _positions(op, op.dims.data, operands[2:], updates.shape, shape)
+        at = positions(op, op.dims.data, operands[2:], updates.shape, shape)
         update(result, tuple(np.broadcast_to(i, updates.shape) for i in at), updates, op.kind.data)
         return [result]
     dtype = dtype_of(op.results[0]).numpy
@@ -85,7 +85,7 @@ def _value(op: Operation, operands: Sequence[Any], shape: tuple[int, ...], sizes
                 at[dim] = at[dim] * step + within * gap
             return source[tuple(at)]
         case graph.GatherOp():
-            return source[_positions(op, op.dims.data, operands[1:], shape, source.shape)]
+            return source[positions(op, op.dims.data, operands[1:], shape, source.shape)]
         case graph.SortOp():
             return np.sort(source, op.dim.data)
     assert isinstance(op, graph.BucketizeOp), op.name
@@ -98,7 +98,7 @@ def _value(op: Operation, operands: Sequence[Any], shape: tuple[int, ...], sizes
     return bisected(boundaries.shape[-1], shape, lies_beyond)
 
 
-def _positions(
+def positions(
     op: Operation, dims: Sequence[int], indices: Sequence[Any], domain: Sequence[int], bounds: Sequence[int]
 ) -> tuple[Any, ...]:
     given, index = iter(indices), np.indices(domain, sparse=True)

@@ -36,7 +36,7 @@ static inline size_t ${name}_workspace_bytes(int threads${sizes}) {
   return (size_t)(64 + (${unplaced}) + arena + ${name}_max(threads, 1) * scratch);
 }
 
-/* Tensors are row-major unless they give strides, which count elements. None may overlap one that is written. */
+${reset}/* Tensors are row-major unless they give strides, which count elements. None may overlap one that is written. */
 static inline int ${name}_run(const ${name}_context *context${sizes}${parameters}) {
   static const unsigned char stamp[] = {${stamp}};
   if (memcmp(context->weights, stamp, sizeof stamp) != 0) return ${NAME}_WRONG_WEIGHTS;

@@ -28,7 +28,7 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.errors import CompileError
 from toroid.dialects.index import ZERO, Atom, Call, Expr
 from toroid.dialects.target import Target
-from toroid.dialects.types import BufferType, layout_of
+from toroid.dialects.types import BufferType, Layout, layout_of
 
 FORMAT = b"TOROIDW1"
 """Opens a file of weights. The SHA-256 of the code and the weights follows, and the first tensor is at byte 64."""
@@ -56,7 +56,7 @@ def export(module: ModuleOp, name: str, target: Target) -> Exported:
 
 
 def _constants(program: HostProgram) -> Iterator[tuple[SSAValue, bytes]]:
-    """The literals, and what `freeze` prepares from them."""
+    """The literals, what `freeze` prepares from them, and the first values of the state."""
     for op in program.entry.block.ops:
         if isinstance(op, host.LiteralOp):
             yield op.result, literal_array(op).tobytes()
@@ -68,8 +68,8 @@ def _constants(program: HostProgram) -> Iterator[tuple[SSAValue, bytes]]:
                 yield value, NUMPY.alias(array, 0, (span,), (1,)).tobytes()
         elif isinstance(op, LibraryCall):
             raise CompileError(f"{op.name} needs Python, so this program can't be exported", op)
-        elif isinstance(op, host.AliasOp):
-            raise CompileError("a result that is a view can't be exported; return a copy of it", op)
+    for op in program.entry.state:
+        yield op.results[0], literal_array(op).tobytes()
 
 
 def _c_type(dtype: DType) -> str:
@@ -77,6 +77,14 @@ def _c_type(dtype: DType) -> str:
     if dtype in (DType.F32, DType.F64):
         return "float" if dtype is DType.F32 else "double"
     return f"{'int' if dtype.kind == 'i' else 'uint'}{8 * dtype.size}_t"
+
+
+def _parameter(layout: Layout, name: str, *, writable: bool) -> str:
+    return f"{'' if writable else 'const '}{_c_type(layout.dtype)} *{name} /* {layout} */"
+
+
+def _row_major(value: SSAValue) -> Layout:
+    return Layout.of(layout_of(value).dtype, layout_of(value).shape)
 
 
 def _c_size(prefix: str, expr: Expr) -> str:
@@ -97,19 +105,48 @@ class _Header:
         entry, donated = self.entry, set(self.entry.donated)
         for x in (x for x in entry.block.args if isinstance(x.type, BufferType)):
             hint = re.sub(r"\W", "_", x.name_hint or "", flags=re.ASCII)
-            written = x in donated or x.index in entry.overwrites.values()
+            written = x in donated or x.index < len(entry.state) or x.index in entry.overwrites.values()
             self._add_parameter(x, f"in{x.index}" + f"_{hint}" * bool(hint), writable=written)
         returned = (x for at, x in enumerate(entry.returns.operands) if at not in entry.overwrites)
+        views: dict[str, host.AliasOp] = {}
         for at, result in enumerate(x for x in returned if isinstance(x.type, BufferType)):
-            self._add_parameter(result, f"out{at}", writable=True)
+            if isinstance(result.owner, host.AliasOp):
+                views[f"out{at}"] = result.owner
+                self.parameters.append(_parameter(_row_major(result), f"out{at}", writable=True))
+            else:
+                self._add_parameter(result, f"out{at}", writable=True)
         self.unplaced = ZERO
-        for buffer in (x for x in program.framed if x not in self.addresses):
-            self.addresses[buffer] = f"start + ({self.size(self.unplaced)})"
-            self.unplaced += host.aligned_bytes(layout_of(buffer))
+        for buffer in (*program.framed, *(view.input for view in views.values())):
+            if buffer not in self.addresses:
+                self.addresses[buffer] = f"start + ({self.size(self.unplaced)})"
+                self.unplaced += host.aligned_bytes(layout_of(buffer))
+        for name, view in views.items():  # the caller owns all memory, so a view comes out as a copy
+            source = f"(const {_c_type(layout_of(view.result).dtype)} *)({self.addresses[view.input]})"
+            source += f" + ({self.size(view.offset.data)})"
+            self.copies.append(self._copy(source, layout_of(view.result), name, _row_major(view.result)))
+
+    def _copy(self, source: str, layout: Layout, destination: str, arranged: Layout) -> str:
+        """C loops that copy elements from one layout to another."""
+        loops = [f"for (int64_t i{d} = 0; i{d} < {self.size(n)}; i{d}++) " for d, n in enumerate(layout.shape)]
+        read, written = (
+            " + ".join(f"i{dim} * ({self.size(stride)})" for dim, stride in enumerate(each.strides)) or "0"
+            for each in (layout, arranged)
+        )
+        return f"{''.join(loops)}{destination}[{written}] = ({source})[{read}];"
+
+    def _reset(self) -> str:
+        """The function that gives the state its first values, if there is any."""
+        parameters, copies = "", ""
+        for op, argument, parameter in zip(self.entry.state, self.entry.block.args, self.parameters, strict=False):
+            source = f"(const {_c_type(layout_of(argument).dtype)} *)({self.addresses[op.results[0]]})"
+            parameters += f",\n    {parameter}"
+            copies += f"\n  {self._copy(source, _row_major(argument), self.addresses[argument], layout_of(argument))}"
+        head = f"static inline void {self.name}_reset(const {self.name}_context *context{parameters})"
+        return f"/* Gives the state its first values. */\n{head} {{{copies}\n}}\n\n" if copies else ""
 
     def _add_parameter(self, value: SSAValue, name: str, *, writable: bool) -> None:
         layout = layout_of(value)
-        self.parameters.append(f"{'const ' * (not writable)}{_c_type(layout.dtype)} *{name} /* {layout} */")
+        self.parameters.append(_parameter(layout, name, writable=writable))
         if value in self.addresses:  # a donated argument that a result has taken
             self.copies.append(
                 f"memcpy({name}, {self.addresses[value]}, {self.size(layout.span * layout.dtype.size)});"
@@ -146,6 +183,7 @@ class _Header:
             refused=" || ".join(f"{each} < 0" for each in dict.fromkeys([*sizes, *map(self.size, required)])) or "0",
             words="".join(f"\n      (int64_t)({x})," for x in (*sizes, *map(self.addresses.get, self.program.framed))),
             steps=len(self.program.steps),
+            reset=self._reset(),
             statuses=STATUS_COUNT,
             copies="".join(f"\n  {line}" for line in self.copies),
         )

@@ -146,12 +146,14 @@ class Memory:
     def _load_row(self, row: Row) -> Term:
         vectors, stride, width = self.vectors, self._stride(row), row.width
         if stride == 1:
-            return self._read(self._first(row), width, row.mask(self.conditions))
+            return self._read(self._first(row), width, row.mask(self.conditions), is_compound=len(self.conditions) > 1)
         if (block := self._block(row, _MOST_SHARERS)) is not None:
             # All that lies between two lanes is in the buffer if both of them are.
             between = [cell <= max(block.cells) for cell in range(len(block.lanes))]
             mask = self._block_mask(row, block, block.occupied if self.conditions else between)
-            value = vectors.shuffle(self._read(block.pointer, len(block.lanes), mask), None, block.cells)
+            value = vectors.shuffle(
+                self._read(block.pointer, len(block.lanes), mask, is_compound=True), None, block.cells
+            )
             own = row.mask(self.conditions) if block.sharers > 1 else None
             return value if own is None else own.select(value, vectors.number(0, self._stored, width))
         mask = row.mask(self.conditions)
@@ -172,8 +174,16 @@ class Memory:
             result = function.value(f"insertelement {vector} {result}, {element} {value}, i64 {lane}")
         return self.vectors.term(result, self._stored, row.width)
 
-    def _read(self, pointer: str, width: int, mask: Term | None) -> Term:
+    def _opaque_false(self) -> Term:
+        """A value that LLVM can't fold."""
+        return self.vectors.emit("load volatile i8, ptr @zeros", DType.U8, 1).apply("ne", 0)
+
+    def _read(self, pointer: str, width: int, mask: Term | None, *, is_compound: bool = False) -> Term:
         if mask is not None and width > 1:
+            varies = any(condition.names - set(LANES) for condition in self.conditions)
+            if is_compound and varies and self.dtype.size >= 4 and width > 8 and not self.vectors.avx512:
+                # Where one factor of a mask is constant and false for a whole register, LLVM 22 may load that register.
+                mask |= self._opaque_false()
             return self._masked_read("load", "p0", (f"ptr align {self.dtype.size}", pointer), self._full(mask, width))
         if mask is not None:
             pointer = self.vectors.function.value(f"select {operand(mask)}, ptr {pointer}, ptr @zeros")
@@ -211,6 +221,6 @@ class Memory:
         else:
             if not value.dtype.is_float and value.dtype.size < 8:
                 # LLVM 22 folds a truncation into the store, and forgets it if a constant mask has one lane set.
-                mask &= self.vectors.emit("load volatile i8, ptr @zeros", DType.U8, 1).apply("eq", 0)
+                mask &= ~self._opaque_false()
             name = f"@llvm.masked.store.{mangled(self._stored, width_of(value))}.p0"
             function.call("void", name, [typed(value), (f"ptr align {self.dtype.size}", pointer), typed(mask)])

@@ -113,7 +113,8 @@ def print_parts(program: HostProgram, target: Target, symbol: str, part_length: 
     for launch in program.launches:
         buffers = list(launch.operands)
         shared[launch.callee.data].update(at for at, buffer in enumerate(buffers) if buffers.count(buffer) > 1)
-    functions, declarations, linkage = list[str](), dict[str, str](), "internal" if part_length is None else "hidden"
+    # The linker may put parts gigabytes apart. Only a symbol of default visibility is reached through a table.
+    functions, declarations, linkage = list[str](), dict[str, str](), "internal" if part_length is None else "external"
     printed, elsewhere = list[str](), list[str]()
     for name, arguments in shared.items():
         functions.append(print_kernel(program.kernels[name], arguments, declarations, target, linkage))
@@ -121,7 +122,7 @@ def print_parts(program: HostProgram, target: Target, symbol: str, part_length: 
         if part_length is not None and sum(map(len, functions)) >= part_length:
             yield _module_text(functions, declarations, target)
             functions, declarations, elsewhere = [], {}, list(printed)
-    functions += (f"declare hidden i64 {symbol_of(name)}(ptr, i64, i64, ptr)" for name in elsewhere)
+    functions += (f"declare i64 {symbol_of(name)}(ptr, i64, i64, ptr)" for name in elsewhere)
     functions.append(_HostPrinter(program, Function(declarations)).text(symbol))
     yield _module_text(
         [*functions, resources.files(__package__).joinpath("launch.ll").read_text()], declarations, target

@@ -55,4 +55,12 @@ def _own_pool() -> tuple[int, int]:
     reset = ctypes.CFUNCTYPE(None)(library["toroid_pool_init"])
     reset()
     os.register_at_fork(after_in_child=reset)
-    return int(library["toroid_parallel_for"]), host.cores
+    return int(library["toroid_parallel_for"]), _default_threads()
+
+
+def _default_threads() -> int:
+    """OMP_NUM_THREADS, or else the cores that the process's affinity and its cgroup's quota allow."""
+    from loky import cpu_count  # it takes 50 ms, and only a process without PyTorch needs it
+
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(asked) if asked.isdecimal() and int(asked) > 0 else int(cpu_count())

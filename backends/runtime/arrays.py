@@ -68,6 +68,14 @@ class Arrays(ABC):
     def from_numpy(self, array: Any) -> Any: ...
 
     @abstractmethod
+    def check_write(self, array: Any) -> None:
+        """Raise the library's error, if it would refuse to change an array."""
+
+    @abstractmethod
+    def version(self, array: Any) -> int:
+        """How many changes to an array the library has counted."""
+
+    @abstractmethod
     def note_write(self, array: Any) -> None:
         """Tell the library that native code has changed an array."""
 
@@ -148,6 +156,12 @@ class NumpyArrays(Arrays):
         first = as_strided(bits, (offset + 1,), (array.itemsize,))[offset:]
         return as_strided(first, shape, [stride * array.itemsize for stride in strides]).view(array.dtype)
 
+    def check_write(self, array: Any) -> None:
+        """The signature has refused what is read-only."""
+
+    def version(self, array: Any) -> int:
+        return 0
+
     def note_write(self, array: Any) -> None:
         """NumPy keeps no record."""
 
@@ -219,6 +233,13 @@ class TorchArrays(Arrays):
         if offset == 0 and array.shape == shape and array.stride() == strides:
             return array
         return array.as_strided(shape, strides, array.storage_offset() + offset)
+
+    def check_write(self, array: Any) -> None:
+        if array.is_inference() and not self.torch.is_inference_mode_enabled():
+            raise RuntimeError("Inplace update to inference tensor outside InferenceMode is not allowed")
+
+    def version(self, array: Any) -> int:
+        return 0 if array.is_inference() else int(array._version)
 
     def note_write(self, array: Any) -> None:
         self.torch.autograd.graph.increment_version(array)

@@ -42,7 +42,7 @@ def library_calls(entry: Entry, make: Callable[[ModuleOp], Executable]) -> dict[
             return _Conformed(op, ExternCall(op), op.template.name)
         if isinstance(op, ControlBase):
             control = _Conformed(op, _Control(op, list(map(body, op.bodies()))), op.name)
-            return Prepared(control) if isinstance(op, PrepareBase) else control
+            return Prepared(control, list(map(layout_of, op.operands))) if isinstance(op, PrepareBase) else control
         if isinstance(op, SeedBase):
             return lambda arrays, operands, sizes: [arrays.seed()]
         if isinstance(op, ItemBase):

@@ -1,29 +1,46 @@
-"""Keep what was prepared from frozen arguments, for as long as those arguments live."""
+"""Keep what was prepared from frozen arguments, for as long as those arguments live and stay as they were."""
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from toroid.backends.runtime.arrays import Arrays
+from toroid.dialects.types import Layout
+
+_WATCHED_BYTES = 256
+"""From the start of each argument. Fused optimisers, batch norms and writes through `.data` leave the version alone."""
+
+
+class _Kept(NamedTuple):
+    results: list[Any]
+    stamps: list[object]
+    watchers: list[weakref.ref[Any]]
 
 
 class Prepared:
     """One compilation serves all instances of a module class, so the results are looked up by their sources."""
 
-    def __init__(self, prepare: Callable[[Arrays, Sequence[Any], dict[str, int]], list[Any]]) -> None:
+    def __init__(
+        self, prepare: Callable[[Arrays, Sequence[Any], dict[str, int]], list[Any]], sources: Sequence[Layout]
+    ) -> None:
         self._prepare = prepare
-        self._kept: dict[tuple[int, ...], tuple[list[Any], list[weakref.ref[Any]]]] = {}
+        self._lengths = [min((each.span.constant or 0) * each.dtype.size, _WATCHED_BYTES) for each in sources]
+        self._kept: dict[tuple[int, ...], _Kept] = {}
 
     def __call__(self, arrays: Arrays, operands: Sequence[Any], sizes: dict[str, int]) -> list[Any]:
-        key = (id(arrays), *map(id, operands))
-        if (entry := self._kept.get(key)) is None:
+        key, addresses = (id(arrays), *map(id, operands)), list(map(arrays.address, operands))
+        stamps = [*addresses, *map(arrays.version, operands), *map(ctypes.string_at, addresses, self._lengths)]
+        kept = self._kept.get(key)
+        if kept is None or kept.stamps != stamps:
             owner = weakref.ref(self)
 
             def forget(_: object) -> None:
                 if (alive := owner()) is not None:
                     alive._kept.pop(key, None)
 
-            entry = self._kept[key] = self._prepare(arrays, operands, sizes), [weakref.ref(x, forget) for x in operands]
-        return entry[0]
+            watchers = [weakref.ref(x, forget) for x in operands]
+            kept = self._kept[key] = _Kept(self._prepare(arrays, operands, sizes), stamps, watchers)
+        return kept.results

@@ -22,9 +22,11 @@ def delivered(
     aliased = dict.fromkeys(value.owner.operands[0] for value in returned if isinstance(value.owner, AliasBase))
     roots = {root: arguments[root.index] if isinstance(root, BlockArgument) else copy_of(root) for root in aliased}
     unclaimed = {root for root in roots if not isinstance(root, BlockArgument)}
-    results = []
+    results: list[Any] = []
     for at, value in enumerate(returned):
-        if isinstance(alias := value.owner, AliasBase):
+        if isinstance(value.owner, AliasBase) and value in returned[:at]:
+            results.append(results[returned.index(value)])
+        elif isinstance(alias := value.owner, AliasBase):
             offset = alias.offset.data.evaluate(sizes)
             results.append(arrays.alias(roots[alias.operands[0]], offset, *layout_of(value).evaluate(sizes)))
         elif isinstance(value.type, SizeType):

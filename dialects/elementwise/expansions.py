@@ -6,6 +6,7 @@ The transcendentals take f32 or f64, have no branches, and are within four units
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -27,6 +28,7 @@ class _Format:
     fraction_bits: int
     bias: int
     ln2: tuple[float, float]
+    log10_of_2: tuple[float, float]
     half_pi: tuple[float, float, float]
     """Like `ln2`, in parts: each is the rounded remainder of those before it."""
 
@@ -37,6 +39,7 @@ _FORMATS = {
         23,
         127,
         (0.6931471824645996, -1.9046542121259336e-09),
+        (0.3010300099849701, -1.432098883924482e-08),
         (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15),
     ),
     DType.F64: _Format(
@@ -44,6 +47,7 @@ _FORMATS = {
         52,
         1023,
         (0.6931471805599453, 2.3190468138462996e-17),
+        (0.3010299956639812, -2.8037281277851704e-18),
         (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
     ),
 }
@@ -115,7 +119,8 @@ def tanh(x: Term) -> Term:
     return (grown / (grown + 2)).apply("copysign", x)
 
 
-def log(x: Term) -> Term:
+def _logarithm(x: Term, join: Callable[[Term, Term], Term]) -> Term:
+    """`join` takes `n` and log(m), for x = m * 2**n."""
     form = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = subnormal.select(x * 2.0**form.fraction_bits, x).bitcast(form.integer)
@@ -126,10 +131,25 @@ def log(x: Term) -> Term:
     # log(1 + f) = 2 atanh(s) = f - s * (f - s*s * P(s*s)).
     s = f / (f + 2)
     square = s * s
-    fraction = s.apply("fma", square.apply("fma", _polynomial("log", square), -f), f)
-    result = exponent.apply("fma", form.ln2[0], exponent.apply("fma", form.ln2[1], fraction))
+    result = join(exponent, s.apply("fma", square.apply("fma", _polynomial("log", square), -f), f))
     special = x.apply("eq", 0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log(x: Term) -> Term:
+    high, low = _FORMATS[x.dtype].ln2
+    return _logarithm(x, lambda n, rest: n.apply("fma", high, n.apply("fma", low, rest)))
+
+
+def log2(x: Term) -> Term:
+    """Exact at powers of two."""
+    return _logarithm(x, lambda n, rest: rest.apply("fma", math.log2(math.e), n))
+
+
+def log10(x: Term) -> Term:
+    """Exact at powers of ten."""
+    high, low = _FORMATS[x.dtype].log10_of_2
+    return _logarithm(x, lambda n, rest: n.apply("fma", high, rest.apply("fma", math.log10(math.e), n * low)))
 
 
 def log1p(x: Term) -> Term:

@@ -189,6 +189,9 @@ _TABLE = (
     _transcendental("exp", np.exp, 20),
     _transcendental("expm1", np.expm1, 30),
     _transcendental("log", np.log, 30),
+    # Triton takes these from their expansions too, since a GPU's library need not be exact at whole powers.
+    replace(_transcendental("log2", np.log2, 30), triton={}),
+    replace(_transcendental("log10", np.log10, 30), triton={}),
     _transcendental("log1p", np.log1p, 45),
     _transcendental("tanh", np.tanh, 26),
     _transcendental("erf", np.vectorize(math.erf, otypes=[float]), 36),

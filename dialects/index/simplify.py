@@ -13,6 +13,8 @@ from toroid.dialects.index.ranges import Ranges
 
 Rule = Callable[[Call, Ranges], Expr | None]
 
+_LARGEST = 1 << 62
+
 
 def simplify(expr: Expr, ranges: Ranges) -> Expr:
     """An expression equal to `expr` wherever `ranges` hold."""
@@ -81,21 +83,35 @@ def small_remainder(call: Call, ranges: Ranges) -> Expr | None:
 
 
 def nested_division(call: Call, ranges: Ranges) -> Expr | None:
-    """(a floordiv b + c) floordiv d = (a + b*c) floordiv (b*d)."""
+    """(a floordiv b + c) floordiv d = (a + b*c) floordiv (b*d), if nothing overflows."""
     if call.kind == "floordiv":
         for inner, scale, rest in _calls_in(call.left):
             if inner.kind == "floordiv" and scale == 1:
-                return (inner.left + inner.right * rest) // (inner.right * call.right)
+                left, right = inner.left + inner.right * rest, inner.right * call.right
+                if (rest in (-1, 0, 1) or _fits(left, ranges)) and (_is_small(right) or _fits(right, ranges)):
+                    return left // right
     return None
 
 
 def nested_modulo(call: Call, ranges: Ranges) -> Expr | None:
-    """(s*(a mod b) + c) mod d = (s*a + c) mod d, if d divides s*b."""
+    """(s*(a mod b) + c) mod d = (s*a + c) mod d, if d divides s*b and nothing overflows."""
     if call.kind == "mod":
         for inner, scale, rest in _calls_in(call.left):
             if inner.kind == "mod" and (scale * inner.right).divided_exactly(call.right) is not None:
-                return (scale * inner.left + rest) % call.right
+                left = scale * inner.left + rest
+                if scale in (1, -1) or _fits(left, ranges):
+                    return left % call.right
     return None
+
+
+def _fits(expr: Expr, ranges: Ranges) -> bool:
+    """Whether it is certain to fit in a word, with room to spare."""
+    return max(map(abs, ranges.interval(expr))) < _LARGEST
+
+
+def _is_small(expr: Expr) -> bool:
+    """Whether it is a modest constant, or that times a product of sizes, as a stride is."""
+    return len(expr.terms) <= 1 and all(abs(coefficient) < 1 << 20 for _, coefficient in expr.terms)
 
 
 def divided_modulo(call: Call, ranges: Ranges) -> Expr | None:

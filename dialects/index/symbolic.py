@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -29,6 +31,28 @@ _DIVISIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), Expr.__floordiv__),
     **dict.fromkeys(("Mod", "PythonMod"), Expr.__mod__),
 }
+_ROUNDINGS = ("TruncToInt", "FloorToInt", "CeilToInt", "RoundToInt")
+
+
+def _exactly_scaled(value: Any) -> tuple[Any, Fraction] | None:
+    """`n` and `c`, for the floor of `c * float(n)` where `c` has so few digits that the product does not round."""
+    if type(value).__name__ not in ("TruncToInt", "FloorToInt"):
+        return None
+    factor, rest = value.args[0].as_coeff_Mul()
+    if type(rest).__name__ != "ToFloat" or not rest.args[0].is_nonnegative:
+        return None
+    ratio = Fraction(float(factor))
+    return (rest.args[0], ratio) if ratio > 0 and max(ratio.numerator, ratio.denominator) < 1 << 10 else None
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it is an integer that is rounded from a float, and that no polynomial gives: int(0.7 * 90) is 62."""
+    return type(value).__name__ in _ROUNDINGS and _exactly_scaled(value) is None
+
+
+def symbol_name(value: Any) -> str:
+    """Of a symbol, or of the size that stands for an opaque value."""
+    return str(value.name) if value.is_Symbol else f"rounded_{hashlib.sha256(str(value).encode()).hexdigest()[:8]}"
 
 
 def from_sympy(value: Any, symbols: Mapping[str, Expr] | None = None) -> Expr:
@@ -37,10 +61,12 @@ def from_sympy(value: Any, symbols: Mapping[str, Expr] | None = None) -> Expr:
     kind = type(value).__name__
     if value.is_Integer:
         return Expr.of(int(value))
-    if value.is_Symbol:
-        if symbols is not None and value.name not in symbols:
+    if value.is_Symbol or (symbols is not None and is_opaque(value)):
+        if symbols is not None and symbol_name(value) not in symbols:
             raise ValueError(f"the size {value} is not known from the arguments")
-        return Expr.of(value.name) if symbols is None else symbols[value.name]
+        return Expr.of(value.name) if symbols is None else symbols[symbol_name(value)]
+    if (scaled := _exactly_scaled(value)) is not None:
+        return from_sympy(scaled[0], symbols) * scaled[1].numerator // scaled[1].denominator
     if kind == "floor" or kind in _DIVISIONS:
         left, right = sympy.together(value.args[0]).as_numer_denom() if kind == "floor" else value.args
         divisor = from_sympy(right, symbols)

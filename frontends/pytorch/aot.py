@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.source import is_from_unspecialized_param_buffer_source
 from torch._functorch import config
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+from torch.nn import Parameter
 
-from toroid.frontends.pytorch.partition import partition, pointwise_gradients
+from toroid.frontends.pytorch.decompositions import while_tracing
+from toroid.frontends.pytorch.partition import partition
 
 Boxed = Callable[[list[Any]], Sequence[Any]]
 """Takes its inputs as one list."""
@@ -35,15 +39,14 @@ GraphCompiler = Callable[[GraphModule, Circumstances], Boxed]
 
 
 def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], compile_graph: GraphCompiler) -> Any:
-    tracing, settings = True, ExitStack()
+    tracing, settings, module_state = True, ExitStack(), _module_state(module, example_inputs)
 
     def compiler(guarded: bool) -> Callable[..., Boxed]:
         def compile_one(graph: GraphModule, _: Sequence[Any]) -> Boxed:
             metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
             donated = () if guarded else getattr(metadata, "bw_donated_idxs", None) or ()
-            compiled = compile_graph(
-                graph, Circumstances(guarded, tracing, donated, _parameters(metadata) if guarded else ())
-            )
+            parameters = _parameters(graph, metadata, module_state) if guarded else ()
+            compiled = compile_graph(graph, Circumstances(guarded, tracing, donated, parameters))
             if guarded and tracing and (views := _plain_views(graph, metadata)):
                 settings.enter_context(config.patch(view_replay_for_aliased_outputs=False))
                 compiled = _detaching(compiled, views)
@@ -56,7 +59,7 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
         fw_compiler=compiler(guarded=True),
         bw_compiler=compiler(guarded=False),
         partition_fn=partition,
-        decompositions=pointwise_gradients(),
+        decompositions=while_tracing(),
         keep_inference_input_mutations=True,
     )
     try:
@@ -66,7 +69,17 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
         tracing = False  # a backward graph may be compiled at its first use, long after the guards were made
 
 
-def _parameters(metadata: Any) -> Sequence[int]:
+def _module_state(module: GraphModule, example_inputs: Sequence[Any]) -> set[int]:
+    """The inputs of Dynamo's graph that are parameters or buffers."""
+    sources = (getattr(node, "_dynamo_source", None) for node in module.graph.find_nodes(op="placeholder"))
+    return {
+        at
+        for at, (source, example) in enumerate(zip(sources, example_inputs, strict=False))
+        if isinstance(example, Parameter) or (source and is_from_unspecialized_param_buffer_source(source))
+    }
+
+
+def _parameters(graph: GraphModule, metadata: Any, module_state: Set[int]) -> Sequence[int]:
     """Tokens and tensor subclasses would shift their positions."""
     if (
         metadata is None
@@ -75,7 +88,10 @@ def _parameters(metadata: Any) -> Sequence[int]:
         or any(x.requires_grad for x in metadata.output_info)
     ):
         return ()
-    return [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]
+    # A tensor that is only marked as having a fixed address counts as static too, but it may change.
+    origins = [node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder")]
+    plain = {at for at, x in enumerate(origins) if isinstance(x, PlainAOTInput) and x.idx not in module_state}
+    return [at for at in metadata.static_input_indices if at not in plain and not metadata.input_info[at].mutates_data]
 
 
 def _has_subclasses(metadata: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,15 +14,34 @@ from toroid.dialects import graph
 from toroid.dialects.boundary import ExternBase
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.extern import format_size
-from toroid.dialects.graph_builder import Unsupported
-from toroid.dialects.types import Layout, TensorType
-from toroid.frontends.pytorch.metadata import Symbols
+from toroid.dialects.graph_builder import GraphBuilder, Unsupported, shape_of
+from toroid.dialects.index import minimum
+from toroid.dialects.syntax import joined
+from toroid.dialects.types import Layout, TensorType, layout_of
+from toroid.frontends.pytorch.metadata import Symbols, canonical
 from toroid.frontends.pytorch.operators import Operators
 
 
 def _dense(layout: Layout) -> Layout:
     """Eager's strides where they have no gaps, since an operator's results often follow them."""
     return layout if layout.dense_order is not None else Layout.of(layout.dtype, layout.shape, device=layout.device)
+
+
+def _sees_strides(op: Any) -> bool:
+    """A custom operator is promised eager's very strides, and attention on a GPU needs their alignment."""
+    return getattr(op, "namespace", None) not in ("aten", "prims", "_c10d_functional") or "attention" in str(op)
+
+
+def _memory_of(builder: GraphBuilder, x: Term, layout: Layout) -> Term:
+    """A tensor whose memory holds `x` in a layout that overlaps itself, which no computed tensor can have."""
+    for dim, stride in enumerate(layout.strides):
+        if stride == 0:
+            x = builder.slice(x, dim, 0, minimum(layout.shape[dim], 1))
+    distinct = replace(layout, shape=shape_of(x))
+    if not distinct.overlaps:
+        return builder.laid_out(x, distinct)
+    positions = builder.offsets(distinct)
+    return builder.scatter(builder.full(0, x.dtype, [distinct.span]), x, [positions], "set")
 
 
 def result_layouts(symbols: Symbols, results: Sequence[torch.Tensor]) -> tuple[list[Layout], tuple[str, ...]]:
@@ -48,10 +68,19 @@ def call_extern(
     def spelled(argument: Any) -> str:
         match argument:
             case torch.Tensor():
-                term = operators.term(argument)
-                given = isinstance(term.value, BlockArgument)
-                operands.append(term if given else builder.laid_out(term, _dense(symbols.layout(argument))))
-                return f"operands[{len(operands) - 1}]"
+                term, layout = operators.term(argument), symbols.layout(argument)
+                text = f"operands[{len(operands)}]"
+                if isinstance(term.value, BlockArgument) and layout_of(term.value) == canonical(layout):
+                    operands.append(term)
+                elif not _sees_strides(op):
+                    operands.append(builder.laid_out(term, _dense(layout)))
+                elif layout.overlaps or 0 in layout.strides:
+                    operands.append(_memory_of(builder, term, layout))
+                    shape, strides = (joined(map(format_size, each)) for each in (layout.shape, layout.strides))
+                    return f"torch.as_strided({text}, [{shape}], [{strides}])"
+                else:
+                    operands.append(builder.laid_out(term, layout))
+                return text
             case torch.SymInt():
                 return format_size(symbols.size(argument))
             case list() | tuple():

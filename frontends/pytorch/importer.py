@@ -30,10 +30,18 @@ from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
 from toroid.frontends.pytorch.collectives import is_collective, lower_collective
 from toroid.frontends.pytorch.control_flow import PLANS, Body, lower_control
 from toroid.frontends.pytorch.externs import call_extern
-from toroid.frontends.pytorch.metadata import Symbols, location_of, own_device
+from toroid.frontends.pytorch.metadata import Symbols, location_of, own_device, root_of
 from toroid.frontends.pytorch.operators import Operators
 from toroid.frontends.pytorch.policy import Policy
-from toroid.frontends.pytorch.scalars import conditions_of, count_chosen, count_distinct, read_item, truth_tensor
+from toroid.frontends.pytorch.refusals import Refusals
+from toroid.frontends.pytorch.scalars import (
+    conditions_of,
+    count_chosen,
+    count_distinct,
+    read_item,
+    round_size,
+    truth_tensor,
+)
 from toroid.frontends.pytorch.user_kernels import call_user_kernel
 
 aten = torch.ops.aten
@@ -88,20 +96,6 @@ def _traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def _root(node: Node) -> Node:
-    """The node whose memory this one is a view of in eager."""
-    while node.op == "call_function":
-        viewed = node.args[0] if node.target is operator.getitem else node
-        assert isinstance(viewed, Node)
-        shares = viewed.target in (aten._unsafe_view.default, aten.copy_.default) or getattr(
-            viewed.target, "is_view", False
-        )
-        if not shares or not isinstance(viewed.args[0], Node):
-            break
-        node = viewed.args[0]
-    return node
-
-
 class _Importer:
     def __init__(self, module: GraphModule, may_guard: bool, policy: Policy, outer: Symbols | None = None) -> None:
         self.module, self.may_guard = module, may_guard
@@ -122,6 +116,7 @@ class _Importer:
         )
         fake_mode = next((leaf.fake_mode for leaf in traced if isinstance(leaf, FakeTensor)), None) or FakeTensorMode()
         self.operators = Operators(self.builder, self.symbols, fake_mode, policy, may_guard=may_guard)
+        self.refusals = Refusals()
         self.terms: dict[Node, Any] = {}
         """A term for each tensor, or a list of them where the node has several results."""
         self.updates: dict[Node, Term] = {}
@@ -154,6 +149,8 @@ class _Importer:
                 read_item(self.builder, self.symbols, self.terms[node.args[0]], traced)  # type: ignore[index]
             elif torch.Tag.data_dependent_output in getattr(node.target, "tags", ()):
                 raise Unsupported("a number read out of a tensor")
+            elif isinstance(traced, torch.SymInt):
+                round_size(self.operators, traced)
         elif node.target is operator.getitem:
             source, position = node.args
             self.terms[node] = self.terms[source][position]  # type: ignore[index]
@@ -212,10 +209,14 @@ class _Importer:
             count_distinct(self.operators, op, args, traced)
         last = self.builder.block.last_op
         try:
-            return self.operators.lower(op, args, kwargs, traced, used)
+            terms = self.operators.lower(op, args, kwargs, traced, used)
+            if (refusal := self.refusals.of(op, args, kwargs)) is not None:
+                raise Unsupported(f"a call that eager refuses ({refusal})")
+            return terms
         except Unsupported as obstacle:
             _log.debug("%s stays an extern call, for want of %s", op, obstacle)
             self._erase_after(last)
+        args, kwargs = map_arg((node.args, node.kwargs), partial(self._argument, bound={}))  # without erased checks
         return call_extern(self.operators, op, args, kwargs, traced, used)
 
     def _flex_attention(self, node: Node) -> list[Term | None]:
@@ -274,7 +275,7 @@ class _Importer:
         """Such an operator must see the tensor that owns the storage, laid out as in eager."""
         source = node.args[0]
         assert isinstance(source, Node)
-        root, traced = _root(source), _traced(node)
+        root, traced = root_of(source), _traced(node)
         layout, is_input = self.symbols.layout(_traced(root)), root.op == "placeholder"
         owns_storage = layout.dense_order is not None and self.symbols.size(_traced(root).storage_offset()) == 0
         if (
@@ -300,10 +301,7 @@ class _Importer:
     def _strided(self, root: Term, layout: Layout, view: Layout, offset: Expr) -> Term:
         builder = self.builder
         flat = builder.reshape(builder.transpose(root, layout.dense_order or ()), [layout.count])
-        positions = builder.tensor(offset, DType.I64, view.shape)
-        for dim, stride in enumerate(view.strides):
-            positions += builder.iota(view.shape, dim) * builder.tensor(stride, DType.I64)
-        return builder.gather(flat, [positions], view.shape)
+        return builder.gather(flat, [builder.offsets(view) + builder.tensor(offset, DType.I64)], view.shape)
 
     def _offset(self, view: torch.Tensor, root: Node) -> Expr:
         return self.symbols.size(view.storage_offset() - _traced(root).storage_offset())
@@ -326,14 +324,18 @@ class _Importer:
         tensors = [
             output for output in outputs if isinstance(output, Node) and isinstance(_traced(output), torch.Tensor)
         ]
-        sharers, roots = Counter(map(_root, tensors)), dict[Node, SSAValue]()
+        sharers, roots = Counter(map(root_of, tensors)), dict[Node, SSAValue]()
+        # A tensor that is returned twice is one object. Autograd would let each of two views become a `.grad`.
+        returned: dict[Node, SSAValue] = {}
         for at, output in enumerate(outputs):
             traced = _traced(output) if isinstance(output, Node) else output
             if at in input_views:
                 position, view = input_views[at]
                 results.append(self._alias(view, self.placeholders[position], roots))
             elif isinstance(traced, torch.Tensor):
-                results.append(self._tensor_result(output, sharers[_root(output)] > 1, roots))
+                if output not in returned:
+                    returned[output] = self._tensor_result(output, sharers[root_of(output)] > 1, roots)
+                results.append(returned[output])
             elif isinstance(traced, torch.SymInt):
                 (size := host.SizeOp.make([], [SizeType(self.symbols.size(traced))])).location = self.builder.location
                 self.builder.block.add_op(size)
@@ -359,7 +361,7 @@ class _Importer:
 
     def _tensor_result(self, node: Node, shared: bool, roots: dict[Node, SSAValue]) -> SSAValue:
         """A view of an input, of a tensor that other outputs see, or with gaps, is a view here too."""
-        traced, root = _traced(node), _root(node)
+        traced, root = _traced(node), root_of(node)
         layout = self.symbols.layout(traced)
         whole = node is root or (layout.dense_order is not None and self.symbols.size(traced.storage_offset()) == ZERO)
         if root.op == "placeholder" or shared or not whole:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -19,7 +20,7 @@ from toroid.dialects.entry import DEFAULT_HINT
 from toroid.dialects.errors import source_location
 from toroid.dialects.graph_builder import Unsupported
 from toroid.dialects.index import Atom, Call, Expr
-from toroid.dialects.index.symbolic import from_sympy
+from toroid.dialects.index.symbolic import from_sympy, is_opaque, symbol_name
 from toroid.dialects.types import Layout, SizeType, TensorType
 
 DTYPES = {getattr(torch, dtype.full_name): dtype for dtype in DType}
@@ -41,6 +42,12 @@ def dtype_for(dtype: torch.dtype) -> DType:
     return DTYPES[dtype]
 
 
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    """Its elements in row-major order."""
+    flat = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8).numpy().tobytes()
+
+
 def location_of(node: Node) -> LocationAttr:
     return _innermost_user_line(node.meta.get("stack_trace") or "")
 
@@ -50,6 +57,20 @@ def _innermost_user_line(stack_trace: str) -> LocationAttr:
     frames = _FRAME.findall(stack_trace)
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER + "/")] or frames
     return source_location(frames[-1][0], int(frames[-1][1]), 1) if frames else UnknownLoc()
+
+
+def root_of(node: Node) -> Node:
+    """The node whose memory this one is a view of in eager."""
+    while node.op == "call_function":
+        viewed = node.args[0] if node.target is operator.getitem else node
+        assert isinstance(viewed, Node)
+        shares = viewed.target in (torch.ops.aten._unsafe_view.default, torch.ops.aten.copy_.default) or getattr(
+            viewed.target, "is_view", False
+        )
+        if not shares or not isinstance(viewed.args[0], Node):
+            break
+        node = viewed.args[0]
+    return node
 
 
 def own_device(tensors: Sequence[torch.Tensor], kinds: Collection[str]) -> torch.device:
@@ -97,7 +118,7 @@ class Symbols:
                 sizes.append((at, -1, SizeType(self._bind(f"{name}_negated", -(value.node.hint or 0)))))
                 self.exprs[name] -= f"{name}_negated"
         self.arguments: list[tuple[int, int, TensorType | SizeType]] = [
-            *((at, 0, TensorType(_canonical(self.layout(tensor)))) for at, tensor in tensors),
+            *((at, 0, TensorType(canonical(self.layout(tensor)))) for at, tensor in tensors),
             *sizes,
         ]
         """Each is a position among the inputs, the sign to take of it (zero for a tensor), and its type."""
@@ -105,9 +126,19 @@ class Symbols:
             self.arguments.sort(key=lambda argument: argument[0])
 
     def _new_symbol(self, value: Any) -> str | None:
-        if not isinstance(value, torch.SymInt) or not value.node.expr.is_Symbol or value.node.expr.name in self.exprs:
+        """A size that is rounded from a float counts as a symbol too, where no formula gives it."""
+        if not isinstance(value, torch.SymInt):
             return None
-        return str(value.node.expr.name)
+        expr = value.node.expr
+        name = symbol_name(expr) if expr.is_Symbol or is_opaque(expr) else None
+        return None if name in self.exprs else name
+
+    def bind_rounded(self, size: torch.SymInt) -> str | None:
+        """The name for a size that is rounded from a float, if it needs one and has none yet."""
+        name = self._new_symbol(size) if is_opaque(size.node.expr) else None
+        if name is not None:
+            self._bind(name, size.node.hint)
+        return name
 
     def _bind(self, name: str, hint: int | None) -> Expr:
         self.hints[name], self.exprs[name] = DEFAULT_HINT if hint is None else max(int(hint), 0), Expr.of(name)
@@ -153,7 +184,7 @@ def _without_floor(atom: Atom) -> Expr:
     return atom.left if isinstance(atom, Call) and atom.kind == "max" and atom.right == 1 else Expr.of(atom)
 
 
-def _canonical(layout: Layout) -> Layout:
+def canonical(layout: Layout) -> Layout:
     """Contiguous, if the strides differ from that only where they are never used."""
     plain = Layout.of(layout.dtype, layout.shape, device=layout.device)
     same = all(size == 1 or a == b for size, a, b in zip(layout.shape, layout.strides, plain.strides, strict=True))

@@ -27,8 +27,9 @@ from toroid.frontends.pytorch.decompositions import decompositions
 from toroid.frontends.pytorch.foreach import foreach_decomposition
 from toroid.frontends.pytorch.lowerings import LOWERINGS
 from toroid.frontends.pytorch.lowerings.call import Call
-from toroid.frontends.pytorch.metadata import Symbols
+from toroid.frontends.pytorch.metadata import Symbols, bytes_of
 from toroid.frontends.pytorch.policy import Policy
+from toroid.frontends.pytorch.preconditions import PRECONDITIONS
 
 _signature = functools.cache(inspect.signature)
 
@@ -68,15 +69,7 @@ class Operators:
         with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
             if real.numel() == 1:
                 return self.builder.full(real.item(), layout.dtype, layout.shape)
-            elements = (
-                real.detach()
-                .cpu()
-                .reshape(-1)
-                .clone(memory_format=torch.contiguous_format)
-                .view(torch.uint8)
-                .numpy()
-                .tobytes()
-            )
+            elements = bytes_of(real)
         return self.builder.insert(
             graph.LiteralOp.make([], [TensorType.of(layout.dtype, layout.shape)], elements=elements)
         )[0]
@@ -92,6 +85,7 @@ class Operators:
             raise Unsupported("a convolution on a GPU")
         if (moved := self._transfer(op, args, kwargs, leaves)) is not None:
             return [moved]
+        self._check_elements(name, {**dict(enumerate(args)), **kwargs})
         if lowering is None or op._schema.is_mutable:  # a decomposition may turn out to write nothing
             results = tree_leaves(self._decompose(op, args, kwargs))
             terms = [self.term(result) if isinstance(result, torch.Tensor) else None for result in results]
@@ -105,6 +99,12 @@ class Operators:
             result = lowering(call, *converted, **named)
             terms = [result] if isinstance(result, Term) else list(result)
         return self._all_as_traced(op, terms, leaves, used)
+
+    def _check_elements(self, name: str, arguments: Mapping[int | str, Any]) -> None:
+        for place, holds in PRECONDITIONS.get(name, {}).items():
+            if isinstance(tensor := arguments.get(place), torch.Tensor):
+                term = self.builder.at_home(self.term(tensor))
+                self.bind(tensor, self.builder.checked(term, holds(self.builder, term)))
 
     def expand(
         self, op: Any, decomposition: Callable[..., Any], args: Sequence[Any], traced: Any, used: Collection[int]
@@ -158,19 +158,19 @@ class Operators:
             size = self.symbols.size(argument)
             return size if size.constant is None else size.constant
         if isinstance(argument, torch.SymFloat):
-            return self._float(argument.node.expr)
+            return self.float_value(argument.node.expr)
         if isinstance(argument, torch.SymBool):
             raise Unsupported("a symbolic truth value")
         return argument
 
-    def _float(self, expr: Any) -> Term:
+    def float_value(self, expr: Any) -> Term:
         """Arithmetic on sizes that Python would do in floats."""
         if expr.is_number:
             return self.builder.full(float(expr), DType.F64)
         if expr.is_Symbol and expr.name in self.symbols.floats:
             return self.symbols.floats[expr.name]
         if not expr.is_integer and (function := _FLOAT_FUNCTIONS.get(type(expr).__name__)):
-            return function(*map(self._float, expr.args))
+            return function(*map(self.float_value, expr.args))
         return self.builder.tensor(self.symbols.size(expr), DType.F64)
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
+from toroid.frontends.pytorch.metadata import root_of
+
 aten = torch.ops.aten
-
-
-def pointwise_gradients() -> dict[Any, Callable[..., Any]]:
-    """These are decomposed while tracing. The partition knows only their pieces to fuse, and so to be cheap to feed."""
-    return dict(get_decompositions([aten.tanh_backward, aten.sigmoid_backward, aten.threshold_backward]))
 
 
 def partition(
@@ -28,17 +24,34 @@ def partition(
     output, images = forward.graph.output_node(), _images(forward.graph)
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     readers = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    written = {node.args[0] for node in forward.graph.find_nodes(op="call_function", target=aten.copy_.default)}
     for at, node in enumerate(results):
+        if at >= num_fwd_outputs and isinstance(node, Node) and root_of(node) in written and node.name in readers:
+            results[at] = _snapshot(node)
+            readers[node.name].meta["val"] = results[at].meta["val"]
         saved = at >= num_fwd_outputs and node in images and results.count(node) == 1 and node.name in readers
         if saved and not any(getattr(each.target, "is_view", False) for each in (node, *node.users)):
             with forward.graph.inserting_before(output):
                 results[at] = _moved(node, [0, *range(2, node.meta["val"].dim()), 1])
             _restore(readers[node.name], results[at].meta["val"])
-    if images:
+    if images or written:
         output.args = (tuple(results),)
         forward.recompile()
         backward.recompile()
     return forward, backward
+
+
+def _snapshot(node: Node) -> Node:
+    """A copy of an argument, or of a view of one, from before the graph writes to it.
+
+    The partition is free to compute again from any argument, though eager never saved it.
+    """
+    first_write = node.graph.find_nodes(op="call_function", target=aten.copy_.default)[0]
+    with node.graph.inserting_before(first_write):
+        copy = node.graph.call_function(aten.clone.default, (node,))
+    with node.meta["val"].fake_mode, torch.no_grad():
+        copy.meta = {"stack_trace": node.meta.get("stack_trace"), "val": node.meta["val"].clone()}
+    return copy
 
 
 def _bypass_detaches(graph: Graph) -> None:

@@ -12,6 +12,7 @@ from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.term import Term
 from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of
 from toroid.dialects.index import Expr, maximum
+from toroid.dialects.index.symbolic import is_opaque
 from toroid.frontends.pytorch.lowerings.groups import runs
 from toroid.frontends.pytorch.metadata import Symbols
 from toroid.frontends.pytorch.operators import Operators
@@ -39,6 +40,16 @@ def read_item(builder: GraphBuilder, symbols: Symbols, tensor: Term, traced: Any
         gap = _bound(builder, symbols, value, f"item{len(symbols.hints)}", False) - symbols.size(traced)
         builder.require(gap)
         builder.require(-gap)
+
+
+def round_size(operators: Operators, traced: torch.SymInt) -> None:
+    """Bind a size that is rounded from a float, by doing Python's arithmetic as the program runs."""
+    expr = traced.node.expr
+    if is_opaque(expr) and traced.node.shape_env.bound_sympy(expr).lower < 0:
+        return  # it can't be a size of ours, and whatever needs it is refused
+    if (name := operators.symbols.bind_rounded(traced)) is not None:
+        rounded = operators.float_value(expr.args[0]).apply(type(expr).__name__.removesuffix("ToInt").lower())
+        operators.builder.insert(graph.ItemOp.make([rounded.cast(DType.I64).value], binds=(name,)))
 
 
 def _bound(builder: GraphBuilder, symbols: Symbols, value: Term, name: str, never_negative: bool) -> Expr:

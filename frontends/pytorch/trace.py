@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -19,6 +20,7 @@ from xdsl.dialects.builtin import ModuleOp
 from toroid.dialects.entry import Entry
 from toroid.dialects.errors import CompileError
 from toroid.dialects.verify import verify
+from toroid.frontends.pytorch.decompositions import while_tracing
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
 from toroid.frontends.pytorch.policy import Policy
 
@@ -38,7 +40,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], policy: Policy | No
             results = function(*tree_unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)], structure))
         return [result for result in tree_leaves(results) if result is not None]
 
-    with torch.no_grad():
+    with compile_lock, torch.no_grad():  # tracing patches PyTorch for the whole process
         eager = _trace(flat_function, tensors)
         functional = _trace(torch.func.functionalize(torch.fx.Interpreter(eager).run), tensors)
     functional.graph.eliminate_dead_code()
@@ -71,7 +73,7 @@ def _placeholder_like(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> GraphModule:
-    tracer = make_fx(lambda *given: function(*given), tracing_mode="fake", _allow_non_fake_inputs=True)
+    tracer = make_fx(lambda *given: function(*given), while_tracing(), tracing_mode="fake", _allow_non_fake_inputs=True)
     with torch.fx.traceback.preserve_node_meta():
         return tracer(*tensors)
 

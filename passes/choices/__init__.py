@@ -115,12 +115,15 @@ class Choices(CpuChoices, GpuChoices):
         return not (candidate.demotes_axes and (starves or spills or not_worth_it))
 
     def can_fuse_vertically(self, candidate: FusionCandidate) -> bool:
-        return candidate.bytes_held <= max(16 * candidate.bytes_saved, self.target.l2_bytes)
+        return candidate.bytes_held <= max(16 * candidate.bytes_saved, self._free_to_hold(candidate))
 
     def can_fuse_horizontally(self, candidate: FusionCandidate) -> bool:
-        return not candidate.crosses_rows and candidate.bytes_held <= max(
-            2 * candidate.bytes_saved, self.target.l2_bytes
-        )
+        most = max(2 * candidate.bytes_saved, self._free_to_hold(candidate))
+        return not candidate.crosses_rows and candidate.bytes_held <= most
+
+    def _free_to_hold(self, candidate: FusionCandidate) -> int:
+        """The bytes that a fusion may keep alive whatever it saves."""
+        return 512 << 10 if candidate.on_gpu else self.target.l2_bytes
 
     def fusion_score(self, candidate: FusionCandidate) -> float:
         """Of the nests that one could join, the highest goes first."""
@@ -141,8 +144,9 @@ class Choices(CpuChoices, GpuChoices):
 
     def merges_products(self, shapes: Sequence[MatmulShape], frozen: bool, on_gpu: bool) -> bool:
         """Whether products of one left operand become one. Those with few rows or columns are mostly overhead."""
-        small = all(shape.m < 4 or shape.n * shape.element_bytes < self.target.vector_bytes for shape in shapes)
-        return frozen and small and not on_gpu
+        if on_gpu or not frozen:
+            return False
+        return all(shape.m < 4 or shape.n * shape.element_bytes < self.target.vector_bytes for shape in shapes)
 
     def recomputes_product(self, shape: MatmulShape, on_gpu: bool) -> bool:
         """Whether each of several products computes the one before it again, so that none of them stores it."""

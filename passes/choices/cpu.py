@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from toroid.dialects.target import Target
 
@@ -44,7 +45,12 @@ class CpuChoices:
     _WORK_PER_THREAD = 1 << 17
 
     def __init__(self, target: Target | None = None) -> None:
-        self.target = target or Target.named("host")
+        self._target = target
+
+    @cached_property
+    def target(self) -> Target:
+        """Looked up on first use, so that compiling for a GPU needs no LLVM."""
+        return self._target or Target.named("host")
 
     def work_per_thread(self) -> int:
         """The least work that pays for waking a thread."""

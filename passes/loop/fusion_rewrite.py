@@ -104,6 +104,9 @@ def _can_join(earlier: loop.ForOp, later: loop.ForOp) -> bool:
     first, second = earlier.axes.data, later.axes.data
     if [axis.extent for axis in first] != [axis.extent for axis in second] or _uses_results(later, earlier):
         return False
+    contractions = [each for each in (earlier, later) if each.contraction() is not None]
+    if len(contractions) > 1 or (contractions and any(each.results or each.scans() for each in (earlier, later))):
+        return False  # a contraction needs a plain loop to itself
     names, stores = {b.name: Expr.of(a.name) for a, b in zip(first, second, strict=True)}, _stores(earlier)
     return all(
         stores[load.tensor].parent is earlier.block

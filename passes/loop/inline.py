@@ -3,8 +3,8 @@
     %e = loop.nest (i < 8) ... store exp(%x[i])          %y = loop.nest (i < 4) ...
     %y = loop.nest (i < 4) ... store -%e[2*i]      =>      store -exp(%x[2*i])
 
-A view is always inlined. For anything else `Choices.should_inline` weighs the cost of an element against
-how many times it would be computed.
+A view is always inlined, until its index grows too long. For anything else `Choices.should_inline` weighs the cost of
+an element against how many times it would be computed.
 """
 
 from __future__ import annotations
@@ -29,12 +29,14 @@ from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.loop.analysis import nests, op_cost
 from toroid.passes.loop.builder import Index
 from toroid.passes.loop.copier import Copier
-from toroid.passes.rewriting import replace
+from toroid.passes.rewriting import erase, is_used, replace
 
 _MAX_DEPTH = 40
 """Of producers inside producers. It bounds recursion, and the nesting of the result."""
 _MAX_SITES = 64
 """How many copies of one producer may be made."""
+_MAX_INDEX_CALLS = 16
+"""Divisions, minima and maxima in the index at which a producer is computed. Each reshape can double them."""
 _LONGEST_REDUCTION = 8
 """A longer reduction stays a nest of its own, to keep its parallel axes; fusion can still merge it."""
 _CHEAP = 4
@@ -53,13 +55,18 @@ class InlineProducers(ModulePass):
         loads = {nest: _external_loads(nest) for nest in nests(entry)}
         inlined, stored = _plan(loads, entry, ctx, self.gpu)
         # Last to first, so that each producer is still as the plan saw it when it is copied.
-        for nest in stored:
-            if any(load.source in inlined for load in loads[nest]):
+        for nest in reversed(loads):
+            # A producer that was to be inlined is still needed where its index would have grown too long.
+            if (nest in stored or any(map(is_used, nest.results))) and any(
+                load.source in inlined for load in loads[nest]
+            ):
                 copier = _Inliner.of_nest(nest, entry)
                 copier.inlined = inlined
                 new = copier.rebuild(nest)
                 replace(nest, new)
                 new.location = fused_location([nest, *new.block.walk()]) or nest.location
+            elif nest not in stored and not any(map(is_used, nest.results)):
+                erase(nest)
         erase_unused_tensors(entry.block)
 
 
@@ -96,13 +103,13 @@ class _Demand:
 
 def _plan(
     loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, context: Context, on_gpu: bool
-) -> tuple[dict[SSAValue, loop.StoreOp], list[loop.NestOp]]:
-    """The tensors to inline, and the nests that remain, last first."""
+) -> tuple[dict[SSAValue, loop.StoreOp], set[loop.NestOp]]:
+    """The tensors to inline, and the nests that remain."""
     formulas = {nest: store for nest in loads if (store := _defining_store(nest, entry)) is not None}
     costs, after_products = _costs(formulas, entry), _after_products(loads, formulas)
     demands: dict[SSAValue, _Demand] = defaultdict(_Demand)
     inlined: dict[SSAValue, loop.StoreOp] = {}
-    stored: list[loop.NestOp] = []
+    stored: set[loop.NestOp] = set()
     for nest in reversed(loads):
         size = entry.estimate(count(nest.axes.data))
         must_store = any(not isinstance(use.operation, loop.LoadOp) for r in nest.results for use in r.uses)
@@ -134,7 +141,7 @@ def _plan(
         else:
             demand = _Demand()
         if must_store or not inlines:
-            stored.append(nest)
+            stored.add(nest)
             demand.sites[nest] = size
         for load in loads[nest]:
             _add_demand(demands[load.source], demand, load, formulas.get(nest), _elements_read(load, entry) / size)
@@ -225,6 +232,8 @@ class _Inliner(Copier):
         if tensor not in self.inlined:
             return super().load(tensor, index)
         at = self.builder.simplified(index)
+        if sum(1 for i in at for _ in i.calls()) > _MAX_INDEX_CALLS:
+            return super().load(tensor, at)
         return self.builder.once((tensor, at), lambda: self._compute(self.inlined[tensor], at))
 
     def _compute(self, store: loop.StoreOp, index: Index) -> SSAValue:

@@ -10,7 +10,7 @@ from toroid.dialects.elementwise.term import Term
 
 def _scaled(size: Term) -> Term:
     """exp(x**2) erfc(x) for x >= 0."""
-    return fit("erfcx", 1 - 7.5 / (size + 3.75)) * 0.5 / (size + 0.5)
+    return equals(size, 0).select(1, fit("erfcx", 1 - 7.5 / (size + 3.75)) * 0.5 / (size + 0.5))
 
 
 def _exp_of_square(size: Term, sign: int) -> Term:

@@ -71,13 +71,15 @@ def _adaptive(rank: int) -> None:
     def largest(call: Call, x: Term, size: Any) -> list[Term]:
         return _Windows.adaptive(call.graph, shape_of(x), call.shape, rank).largest(x)
 
-    @lowers("_adaptive_avg_pool3d" if rank == 3 else "")  # for two dimensions, the stock decomposition serves
+    @lowers(f"_adaptive_avg_pool{rank}d")
     def mean(call: Call, x: Term, size: Any) -> Term:
         graph, windows = call.graph, _Windows.adaptive(call.graph, shape_of(x), call.shape, rank)
         values = graph.gather(x, windows.sources, windows.shape).cast(x.dtype.widened)
-        return graph.reduce(
-            windows.genuine.select(values / windows.size.cast(values.dtype), 0), "add", windows.kernel_dims
-        )[0]
+        (total,) = graph.reduce(windows.genuine.select(values, 0), "add", windows.kernel_dims)
+        sizes = windows.size
+        for dim in windows.kernel_dims:
+            sizes = graph.slice(sizes, dim, 0, 1)
+        return total / graph.reshape(sizes, call.shape).cast(total.dtype)
 
     @lowers(f"_adaptive_avg_pool{rank}d_backward")
     def mean_gradient(call: Call, gradient: Term, x: Term) -> Term:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, rank_of, shape_of
+from toroid.dialects.graph_builder import Operand, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()
@@ -22,14 +22,29 @@ def matmul(call: Call, lhs: Term, rhs: Term) -> Term:
 
 def _with_bias(call: Call, product: Term, bias: Term, beta: Operand, alpha: Operand) -> Term:
     graph, wide = call.graph, call.dtype.widened
-    result = product * graph.tensor(alpha, wide)
-    # A zero beta ignores the bias, even a NaN in it.
-    return result if beta == 0 else result + graph.tensor(bias, wide, call.shape) * graph.tensor(beta, wide)
+    result = _scaled(product, graph.tensor(alpha, wide), alpha if call.dtype is wide else 1)
+    return (
+        result if beta == 0 else result + _scaled(graph.tensor(bias, wide, call.shape), graph.tensor(beta, wide), beta)
+    )
 
 
-@lowers("addmm.default baddbmm.default addmv")
+def _scaled(x: Term, factor: Term, given: Operand) -> Term:
+    """As in BLAS, a factor of zero ignores `x`, even a NaN in it. Eager's products of narrow floats don't use BLAS."""
+    if isinstance(given, int | float):
+        return x.like(0) if given == 0 else x * factor
+    return factor.apply("eq", 0).select(0, x * factor)
+
+
+@lowers("addmm.default addmv")
 def add_matmul(call: Call, bias: Term, lhs: Term, rhs: Term, beta: Operand = 1, alpha: Operand = 1) -> Term:
     return _with_bias(call, matmul(call, lhs, rhs), bias, beta, alpha)
+
+
+@lowers("baddbmm.default")
+def add_batched_matmul(call: Call, bias: Term, lhs: Term, rhs: Term, beta: Operand = 1, alpha: Operand = 1) -> Term:
+    if alpha == 0:
+        raise Unsupported("a zero alpha, which eager lets hide a NaN only in large products")
+    return add_matmul(call, bias, lhs, rhs, beta, alpha)
 
 
 @lowers("addbmm")

@@ -70,7 +70,7 @@ def _logical(name: str, function: str) -> None:
     lowers(f"logical_{name}")(lower)
 
 
-for _name in ("neg", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"):
+for _name in ("neg", "abs", "sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf", "sin", "cos"):
     _function(f"{_name} prims.{_name}", _name)
 for _name in ("floor", "ceil", "trunc", "round"):
     _rounding(_name, _name)
@@ -94,8 +94,6 @@ _formula("rsqrt prims.rsqrt", lambda x: 1 / x.apply("sqrt"))
 _formula("relu", lambda x: x.apply("max", 0))
 _formula("sigmoid", lambda x: 1 / ((-x).apply("exp") + 1))
 _formula("silu", lambda x: x / ((-x).apply("exp") + 1))
-_formula("log2 prims.log2", lambda x: x.apply("log") * (1 / math.log(2)))
-_formula("log10 prims.log10", lambda x: x.apply("log") * (1 / math.log(10)))
 _formula("sign sgn prims.sign", lambda x: x if x.dtype is DType.BOOL else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype))
 _formula("fmax prims.fmax", lambda a, b: ((a < b) | a.is_nan()).select(b, a))
 _formula("fmin prims.fmin", lambda a, b: ((b < a) | a.is_nan()).select(b, a))
@@ -107,21 +105,23 @@ _comparison("gt", lambda a, b: a > b)
 _comparison("ge", lambda a, b: a >= b)
 
 
-def _with_alpha(call: Call, a: Operand, b: Operand, alpha: Operand) -> tuple[Term, Term]:
+def _scaled_sum(call: Call, a: Operand, b: Operand, alpha: Operand, *, negated: bool) -> Term:
     x, y = promoted(call, a, b)
-    return x, y if alpha == 1 else y * promoted(call, alpha)[0]
+    if alpha == 1:
+        return x - y if negated else x + y
+    (factor,) = promoted(call, alpha)
+    factor = -factor if negated else factor
+    return y.apply("fma", factor, x) if x.dtype.is_float else x + y * factor  # eager does not round the product
 
 
 @lowers("add")
 def add(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Term:
-    x, y = _with_alpha(call, a, b, alpha)
-    return x + y
+    return _scaled_sum(call, a, b, alpha, negated=False)
 
 
 @lowers("sub")
 def sub(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Term:
-    x, y = _with_alpha(call, a, b, alpha)
-    return x - y
+    return _scaled_sum(call, a, b, alpha, negated=True)
 
 
 @lowers("rsub")

@@ -96,6 +96,17 @@ def bernoulli(call: Call, like: Term, p: Operand = 0.5, generator: Any = None) -
     return _fraction(_bits(call, generator), DType.F32) < p
 
 
+@lowers("bernoulli.default")
+def bernoulli_of_each(call: Call, probabilities: Term, generator: Any = None) -> Term:
+    return bernoulli_like(call, probabilities, probabilities, generator)
+
+
+@lowers("bernoulli.Tensor")
+def bernoulli_like(call: Call, like: Term, probabilities: Term, generator: Any = None) -> Term:
+    p = call.graph.tensor(probabilities, probabilities.dtype.widened, call.shape)
+    return _fraction(_bits(call, generator), p.dtype) < p
+
+
 @lowers("native_dropout")
 def dropout(call: Call, x: Term, p: float, train: bool | None) -> list[Term]:
     if train is False or not x.dtype.is_float:

@@ -1,10 +1,11 @@
-"""Resampling that has no stock decomposition: antialiased resizing, and grids in three dimensions."""
+"""Antialiased resizing, and sampling at the points of a grid."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from toroid.dialects.dtypes import DType
@@ -16,20 +17,19 @@ from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()
 
-_NEAREST, _ZEROS, _REFLECTION = 1, 0, 2
+_NEAREST, _BICUBIC = 1, 2
+_ZEROS, _REFLECTION = 0, 2
 
 
 def _triangle(distance: Term) -> Term:
     return (1 - distance).apply("max", 0)
 
 
-def _cubic(distance: Term) -> Term:
-    """Keys' kernel, with a = -1/2."""
-    near, far = (
-        (distance * 1.5 - 2.5) * distance * distance + 1,
-        (((distance - 5) * distance + 8) * distance - 4) * -0.5,
-    )
-    return (distance < 1).select(near, (distance < 2).select(far, 0))
+def _cubic(distance: Term, a: float = -0.5) -> Term:
+    """Keys' kernel."""
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return (distance < 1).select(near, (distance >= 2).select(0, far))
 
 
 def _resized(
@@ -77,36 +77,45 @@ _antialiased("_upsample_bilinear2d_aa", 1, _triangle)
 _antialiased("_upsample_bicubic2d_aa", 2, _cubic)
 
 
-def _source(coordinate: Term, size: Term, padding: int, align_corners: bool) -> Term:
-    """From a coordinate between -1 and 1 to a position among the elements."""
-    position = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
+def _padded(position: Term, size: Term, padding: int, align_corners: bool) -> Term:
+    """The position whose element stands for this one. With zeros for padding, it may lie outside."""
     if padding == _REFLECTION:
         low, span = (0.0, size - 1) if align_corners else (-0.5, size)
         distance = abs(position - low)
         extra, odd = distance.apply("rem", span), (distance / span).apply("floor").apply("rem", 2) > 0
         position = (span > 0).select(odd.select(span - extra, extra) + low, 0)
-    return position if padding == _ZEROS else position.apply("max", 0).apply("min", size - 1)
+    return position if padding == _ZEROS else (position > 0).select(position, 0).apply("min", size - 1)
 
 
-@lowers("grid_sampler_3d")
+def _taps(position: Term, interpolation: int, pad: Callable[[Term], Term]) -> list[tuple[Term, Term]]:
+    """The positions that are read along one dimension, and their weights."""
+    if interpolation == _BICUBIC:
+        low = position.apply("floor")
+        return [(pad(low + step), _cubic(abs(position - low - step), -0.75)) for step in (-1, 0, 1, 2)]
+    position = pad(position)
+    if interpolation == _NEAREST:
+        return [(position.apply("round"), position.like(1))]
+    low = position.apply("floor")
+    return [(low, low + 1 - position), (low + 1, position - low)]
+
+
+@lowers("grid_sampler_2d grid_sampler_3d")
 def grid_sample(call: Call, x: Term, grid: Term, interpolation: int, padding: int, align_corners: bool) -> Term:
-    if x.dtype not in (DType.F32, DType.F64) or layout_of(x.value).count == 0:
+    """A tap outside the image reads nothing, so that a NaN inside it does not spread."""
+    if not x.dtype.is_float or layout_of(x.value).count == 0:
         raise Unsupported(f"sampling {x.dtype}, or nothing")
-    graph, choices = call.graph, []
-    for at, extent in enumerate(shape_of(x)[2:]):
-        coordinate = graph.reshape(graph.slice(grid, 4, 2 - at, 1), replaced(call.shape, 1, 1))
-        size = graph.tensor(extent, x.dtype)
-        position = _source(coordinate, size, padding, align_corners)
-        low = position.apply("round" if interpolation == _NEAREST else "floor")
-        taps = (
-            [(low, low.like(1))]
-            if interpolation == _NEAREST
-            else [(low, low + 1 - position), (low + 1, position - low)]
-        )
+    graph, wide, rank, choices = call.graph, x.dtype.widened, len(call.shape) - 2, []
+    for dim, extent in enumerate(shape_of(x)[2:]):
+        coordinate = graph.reshape(graph.slice(grid, rank + 1, rank - 1 - dim, 1), replaced(call.shape, 1, 1))
+        size, shifted = graph.tensor(extent, wide), coordinate.cast(wide) + 1
+        position = shifted / 2 * (size - 1) if align_corners else (shifted * size - 1) / 2
+        taps = _taps(position, interpolation, partial(_padded, size=size, padding=padding, align_corners=align_corners))
         choices.append([((ok := (tap >= 0) & (tap < size)).select(tap, 0).cast(DType.I64), ok, w) for tap, w in taps])
-    total = graph.full(0, x.dtype, call.shape)
+    total = graph.full(0, wide, call.shape)
     for corner in itertools.product(*choices):
-        (d, h, w), inside, weights = zip(*corner, strict=True)
-        term = graph.gather(x, [0, 1, d, h, w], call.shape) * (weights[2] * weights[1] * weights[0])
-        total += (inside[0] & inside[1] & inside[2]).select(term, 0)
+        positions, inside, weights = zip(*corner, strict=True)
+        element = graph.gather(x, [0, 1, *positions], call.shape).cast(wide)
+        is_inside, weight = reduce(Term.__and__, inside), reduce(Term.__mul__, reversed(weights))
+        # In two dimensions, eager weighs the zeros outside too, and so a coordinate of NaN gives NaN.
+        total += is_inside.select(element, 0) * weight if rank == 2 else is_inside.select(element * weight, 0)
     return total

@@ -95,16 +95,24 @@ def _differences(graph: GraphBuilder, a: Term, b: Term) -> Term:
     return graph.reshape(a, (*rows[:-1], 1, rows[-1])) - graph.reshape(b, (*columns[:-2], 1, *columns[-2:]))
 
 
+def _distances(graph: GraphBuilder, a: Term, b: Term, p: float) -> Term:
+    """Unlike a norm's count of what is not zero, a distance's keeps a NaN."""
+    differences = _differences(graph, a, b)
+    if p == 0:
+        return _norm(graph, abs(differences).apply("ceil").apply("min", 1), 1)
+    return _norm(graph, differences, p)
+
+
 @lowers("_cdist_forward")
 def cdist(call: Call, a: Term, b: Term, p: float, compute_mode: Any) -> Term:
-    return _norm(call.graph, _differences(call.graph, a, b), p)
+    return _distances(call.graph, a, b, p)
 
 
 @lowers("_pdist_forward")
 def pdist(call: Call, x: Term, p: float = 2) -> Term:
     """The pairs above the diagonal, row by row."""
     graph, (points, _) = call.graph, shape_of(x)
-    distances, rows = _norm(graph, _differences(graph, x, x), p), graph.iota((points,), 0)
+    distances, rows = _distances(graph, x, x, p), graph.iota((points,), 0)
     firsts, pair = rows * (graph.tensor(2 * points - 1, DType.I64) - rows) / 2, graph.iota(call.shape, 0)
     row = graph.bucketize(pair, firsts, "right") - 1
     return graph.gather(distances, [row, pair - graph.gather(firsts, [row], call.shape) + row + 1], call.shape)

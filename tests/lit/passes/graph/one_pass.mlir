@@ -1,15 +1,15 @@
-// RUN: toroid-opt %s --split-input-file -p one-pass-reductions | FileCheck %s
+// RUN: toroid-opt %s --split-input-file --size n=16 -p one-pass-reductions | FileCheck %s
 
 // CHECK-LABEL: @main
 // CHECK: graph.reduce %x, %{{.*}} kind softmax dims [1]
 // CHECK-NOT: elem.exp
-func.func @main(%x: !graph.tensor<f32[4096, 4096]>) -> !graph.tensor<f32[4096]> {
-  %m = graph.reduce %x kind max dims [1] : f32[4096]
-  %wide = graph.broadcast %m dims [0] : f32[4096, 4096]
+func.func @main(%x: !graph.tensor<f32[n, 4096]>) -> !graph.tensor<f32[n]> attributes {toroid.hints = {n = 4096}} {
+  %m = graph.reduce %x kind max dims [1] : f32[n]
+  %wide = graph.broadcast %m dims [0] : f32[n, 4096]
   %d = elem.sub %x, %wide
   %e = elem.exp %d
-  %y = graph.reduce %e kind add dims [1] : f32[4096]
-  func.return %y : !graph.tensor<f32[4096]>
+  %y = graph.reduce %e kind add dims [1] : f32[n]
+  func.return %y : !graph.tensor<f32[n]>
 }
 
 // -----
@@ -17,15 +17,15 @@ func.func @main(%x: !graph.tensor<f32[4096, 4096]>) -> !graph.tensor<f32[4096]> 
 // CHECK-LABEL: @main
 // CHECK-NOT: kind add
 // CHECK: kind welford dims [1]
-func.func @main(%x: !graph.tensor<f32[512, 4096]>) -> !graph.tensor<f32[512]> {
-  %s = graph.reduce %x kind add dims [1] : f32[512]
-  %n = elem.constant 4096.0 : f32[512]
+func.func @main(%x: !graph.tensor<f32[n, 4096]>) -> !graph.tensor<f32[n]> attributes {toroid.hints = {n = 512}} {
+  %s = graph.reduce %x kind add dims [1] : f32[n]
+  %n = elem.constant 4096.0 : f32[n]
   %mean = elem.div %s, %n
-  %wide = graph.broadcast %mean dims [0] : f32[512, 4096]
+  %wide = graph.broadcast %mean dims [0] : f32[n, 4096]
   %d = elem.sub %x, %wide
   %q = elem.mul %d, %d
-  %y = graph.reduce %q kind add dims [1] : f32[512]
-  func.return %y : !graph.tensor<f32[512]>
+  %y = graph.reduce %q kind add dims [1] : f32[n]
+  func.return %y : !graph.tensor<f32[n]>
 }
 
 // -----
@@ -34,13 +34,13 @@ func.func @main(%x: !graph.tensor<f32[512, 4096]>) -> !graph.tensor<f32[512]> {
 // CHECK-LABEL: @main
 // CHECK: kind max
 // CHECK: kind add
-func.func @main(%x: !graph.tensor<f32[512, 512]>) -> !graph.tensor<f32[512]> {
-  %m = graph.reduce %x kind max dims [1] : f32[512]
-  %wide = graph.broadcast %m dims [0] : f32[512, 512]
+func.func @main(%x: !graph.tensor<f32[n, 512]>) -> !graph.tensor<f32[n]> attributes {toroid.hints = {n = 512}} {
+  %m = graph.reduce %x kind max dims [1] : f32[n]
+  %wide = graph.broadcast %m dims [0] : f32[n, 512]
   %d = elem.sub %x, %wide
   %e = elem.exp %d
-  %y = graph.reduce %e kind add dims [1] : f32[512]
-  func.return %y : !graph.tensor<f32[512]>
+  %y = graph.reduce %e kind add dims [1] : f32[n]
+  func.return %y : !graph.tensor<f32[n]>
 }
 
 // -----
@@ -49,13 +49,13 @@ func.func @main(%x: !graph.tensor<f32[512, 512]>) -> !graph.tensor<f32[512]> {
 // CHECK-LABEL: @main
 // CHECK: kind max
 // CHECK: kind add
-func.func @main(%x: !graph.tensor<f32[4096, 4096]>) -> !graph.tensor<f32[4096]> {
-  %m = graph.reduce %x kind max dims [1] : f32[4096]
-  %wide = graph.broadcast %m dims [1] : f32[4096, 4096]
+func.func @main(%x: !graph.tensor<f32[n, n]>) -> !graph.tensor<f32[n]> attributes {toroid.hints = {n = 4096}} {
+  %m = graph.reduce %x kind max dims [1] : f32[n]
+  %wide = graph.broadcast %m dims [1] : f32[n, n]
   %d = elem.sub %x, %wide
   %e = elem.exp %d
-  %y = graph.reduce %e kind add dims [1] : f32[4096]
-  func.return %y : !graph.tensor<f32[4096]>
+  %y = graph.reduce %e kind add dims [1] : f32[n]
+  func.return %y : !graph.tensor<f32[n]>
 }
 
 // -----
@@ -64,13 +64,13 @@ func.func @main(%x: !graph.tensor<f32[4096, 4096]>) -> !graph.tensor<f32[4096]> 
 // CHECK-LABEL: @main
 // CHECK: kind add
 // CHECK: kind add
-func.func @main(%x: !graph.tensor<f32[512, 4096]>) -> !graph.tensor<f32[512]> {
-  %s = graph.reduce %x kind add dims [1] : f32[512]
-  %n = elem.constant 4095.0 : f32[512]
+func.func @main(%x: !graph.tensor<f32[n, 4096]>) -> !graph.tensor<f32[n]> attributes {toroid.hints = {n = 512}} {
+  %s = graph.reduce %x kind add dims [1] : f32[n]
+  %n = elem.constant 4095.0 : f32[n]
   %mean = elem.div %s, %n
-  %wide = graph.broadcast %mean dims [0] : f32[512, 4096]
+  %wide = graph.broadcast %mean dims [0] : f32[n, 4096]
   %d = elem.sub %x, %wide
   %q = elem.mul %d, %d
-  %y = graph.reduce %q kind add dims [1] : f32[512]
-  func.return %y : !graph.tensor<f32[512]>
+  %y = graph.reduce %q kind add dims [1] : f32[n]
+  func.return %y : !graph.tensor<f32[n]>
 }

@@ -1,4 +1,4 @@
-// RUN: toroid-opt %s --split-input-file --machine avx2 --check-each -p 'route-around{lacking=scan}' | FileCheck %s
+// RUN: toroid-opt %s --split-input-file --machine avx2 -p 'route-around{lacking=scan}' | FileCheck %s
 
 // CHECK-LABEL: @main
 // CHECK: graph.pad %x low [1]

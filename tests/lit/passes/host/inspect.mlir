@@ -5,8 +5,8 @@
 // Must not fire: nothing in it is defined.
 // CHECK-NEXT: graph.empty
 // CHECK-NEXT: func.return
-func.func @main(%x: !graph.tensor<f32[8]>) -> (!graph.tensor<f32[8]>, !graph.tensor<f32[8]>) {
+func.func @main(%x: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {
   %e = elem.exp %x
   %nothing = graph.empty : f32[8]
-  func.return %e, %nothing : !graph.tensor<f32[8]>, !graph.tensor<f32[8]>
+  func.return %e : !graph.tensor<f32[8]>
 }

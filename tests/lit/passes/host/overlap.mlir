@@ -1,4 +1,4 @@
-// RUN: toroid-opt %s --split-input-file --machine avx2 -p overlap-collectives | FileCheck %s
+// RUN: toroid-opt %s --split-input-file --machine avx2 --load %S/Inputs/one_rank.py -p overlap-collectives | FileCheck %s
 
 // CHECK-LABEL: @main
 // CHECK-NEXT: %first = graph.collective %y

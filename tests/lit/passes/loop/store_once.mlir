@@ -34,3 +34,45 @@ func.func @main(%x: !graph.tensor<f32[4, 6]>, %w: !graph.tensor<f32[6, 8]>) -> (
   %r = graph.reshape %p : f32[32]
   func.return %p, %r : !graph.tensor<f32[4, 8]>, !graph.tensor<f32[32]>
 }
+
+// -----
+
+// Tidying the nest afterwards must not join two loops that each hold a contraction.
+// CHECK-LABEL: @main
+// CHECK: loop.for
+// CHECK-NEXT: loop.contract
+// CHECK: loop.for
+// CHECK-NEXT: loop.contract
+func.func @main(%x: !graph.tensor<f32[4, 4]>) -> (!graph.tensor<f32[4, 4]>, !graph.tensor<f32[4, 4]>) {
+  %a, %b = loop.nest () into (%outa : f32[4, 4], %outb : f32[4, 4]) {
+    %first = loop.local : f32[4, 4]
+    loop.for (i < 4, j < 4) {
+      %c = loop.contract (k < 4) rows [i] columns [j] {
+        %l = loop.load %x[i, k]
+        loop.yield %l
+      } by {
+        %r = loop.load %x[k, j]
+        loop.yield %r
+      }
+      loop.store %c, %first[i, j]
+    }
+    loop.for (p < 4, q < 4) {
+      %d = loop.contract (m < 4) rows [p] columns [q] {
+        %l = loop.load %x[m, p]
+        loop.yield %l
+      } by {
+        %r = loop.load %x[q, m]
+        loop.yield %r
+      }
+      %e = loop.load %first[p, q]
+      %f = elem.mul %d, %e
+      loop.store %f, %outa[p, q]
+      loop.store %f, %outb[p, q]
+    }
+  }
+  %y = loop.nest (i < 4, j < 4) into (%out : f32[4, 4]) {
+    %v = loop.load %a[j, i]
+    loop.store %v, %out[i, j]
+  }
+  func.return %b, %y : !graph.tensor<f32[4, 4]>, !graph.tensor<f32[4, 4]>
+}

@@ -1,0 +1,1 @@
+"""`toroid-fuzz`: random programs, judged against bounds that are derived from each program."""
