@@ -43,9 +43,9 @@ def one_turn(function, args):
     return statistics.median(times[1:])
 
 
-def contestants(function, device, freeze):
+def contestants(function, device, freeze, target):
     fallback = "error" if device == "cpu" else "allow"  # on a GPU, attention is ATen's
-    options = {"fallback": fallback, "freeze": freeze}
+    options = {"fallback": fallback, "freeze": freeze, "target": target}
     torch.compiler.reset()
     return {
         "toroid": torch.compile(function, backend="toroid", fullgraph=True, options=options),
@@ -54,13 +54,27 @@ def contestants(function, device, freeze):
     }
 
 
-def race(program, device, freeze):
+def warm_up(device, target=None):
+    """One-off set-up is no program's."""
+    for each in contestants(lambda x: x + 1, device, False, target).values():
+        each(torch.ones(1, device=device))
+
+
+def ratios(first, later):
+    return [later["eager"] / later["toroid"], later["inductor"] / later["toroid"], first["inductor"] / first["toroid"]]
+
+
+def row(name, first, later):
+    return f"| `{name}` | {1e3 * later['toroid']:.3g} | {' | '.join(f'{r:.2f}x' for r in ratios(first, later))} |"
+
+
+def race(program, device, freeze, target=None):
     """The seconds of each contestant's first call, and of its later calls."""
     torch.manual_seed(0)
     function, args = program()
     function = function.to(device) if isinstance(function, torch.nn.Module) else function
     args = [x.to(device) for x in args]
-    entrants = contestants(function, device, freeze)
+    entrants = contestants(function, device, freeze, target)
     first = {}
     for label, each in entrants.items():
         with torch._inductor.config.patch(freezing=freeze and label == "inductor"):  # Dynamo reads this as it traces
@@ -79,17 +93,14 @@ def main():
     parser.add_argument("--freeze", action="store_true", help="let both compilers treat the weights as constants")
     add_arguments(parser)
     programs, options = chosen_programs(parser, ["kernels"]), parser.parse_args()
-    for each in contestants(lambda x: x + 1, options.device, False).values():  # one-off set-up is no program's
-        each(torch.ones(1, device=options.device))
+    warm_up(options.device)
     print("| Program | Toroid, ms | Against eager | Against Inductor | First call against Inductor |")
     print("|---|--:|--:|--:|--:|")
     rows = []
     for name, program in programs.items():
         first, later = race(program, options.device, options.freeze)
-        rows.append(
-            [later["eager"] / later["toroid"], later["inductor"] / later["toroid"], first["inductor"] / first["toroid"]]
-        )
-        print(f"| `{name}` | {1e3 * later['toroid']:.3g} | {' | '.join(f'{r:.2f}x' for r in rows[-1])} |", flush=True)
+        rows.append(ratios(first, later))
+        print(row(name, first, later), flush=True)
     means = (statistics.geometric_mean(column) for column in zip(*rows, strict=True))
     print(f"| Geometric mean | | {' | '.join(f'{mean:.2f}x' for mean in means)} |")
 

@@ -16,28 +16,30 @@ def add_arguments(parser):
 
 
 def chosen_programs(parser, default):
-    """By name. Each gives a function and its arguments, and turns gradients on if it is for training."""
     options = parser.parse_args()
-    if options.suites is None:
+    return named_programs(options.names or default, options.suites) or parser.error("no program has such a name")
+
+
+def named_programs(names, file=None):
+    """By name. Each gives a function and its arguments, and turns gradients on if it is for training."""
+    if file is None:
         own = {"kernels": PROGRAMS, "models": MODELS, "training": TRAINING}
         suites = {
             suite: {k: lambda f=f: ((r := f())[0], r[1:]) for k, f in each.items()} for suite, each in own.items()
         }
     else:
-        suites = runpy.run_path(options.suites)["SUITES"]
+        suites = runpy.run_path(file)["SUITES"]
 
     def prepared(suite, factory):
         torch.set_grad_enabled(suite == "training")
         return factory()
 
-    names = set(options.names or default)
-    programs = {
+    return {
         name: lambda suite=suite, f=f: prepared(suite, f)
         for suite, each in suites.items()
         for name, f in each.items()
-        if {suite, name} & names
+        if suite in names or name in names
     }
-    return programs or parser.error("no program has such a name")
 
 
 def graphs_of(function, args, dynamic=False):

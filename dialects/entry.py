@@ -5,7 +5,7 @@ whole of a `!graph.size`; or by an op that `binds` it. These attributes add to t
 
 - `{toroid.overwrites = 0}` on a result: the value is written to argument 0 instead of being returned.
 - `{toroid.donated}` on an argument: the caller won't read it again, so its memory may be put to other use.
-- `{toroid.frozen}` on the function: constants may be computed once and kept. On an argument too: its array never
+- `{toroid.frozen}` on the function: constants may be computed once and kept. On an argument too: its array seldom
   changes, and so counts as a constant.
 - `toroid.hints = {n = 128}` on the function: typical sizes. They steer heuristics and never change a result.
 - `toroid.device = "cuda:0"` on the function: its own device. Without it, that is wherever the arguments are.

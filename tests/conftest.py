@@ -14,8 +14,15 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the triton target's tests run")
 
 
+QUICK = ("test_lit[passes/", "test_index.py", "test_kernel_dialect.py", "test_scheduler.py", "test_on_the_cpu")
+"""Parts of the names of the tests that `-m quick` selects."""
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if any(part in item.nodeid for part in QUICK):
+            item.add_marker(pytest.mark.quick)
         chosen = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if {"triton", "options"} & {*item.fixturenames} or any(isinstance(x, str) and x == "triton" for x in chosen):
             item.add_marker(pytest.mark.triton)
@@ -74,6 +81,8 @@ def interpreted_triton(request, monkeypatch, _triton_cache):
     monkeypatch.setattr(executable, "PythonModule", record)
     monkeypatch.setitem(support.DEFAULTS, "target", "triton")
     yield
+    if request.config.getoption("device") == "cuda":  # they have been compiled for a real one
+        return
     sampled = zlib.crc32(request.node.name.encode()) % 8 == 0
     for module in modules:
         for gpu in ["sm_90", "gfx942"][: 1 + (sampled and "inline_asm" not in module.source)]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -104,9 +104,10 @@ class _KernelRun:
         return ()
 
     def _lanes(self, expr: Expr, shape: tuple[int, ...]) -> Any:
-        self.names.update(zip(LANES, reversed(np.indices(padded(shape, len(LANES)), sparse=True)), strict=True))
-        value = np.asarray(expr.evaluate(self.names), np.int64)
-        return np.broadcast_to(value, padded(shape, len(LANES))).reshape(shape)
+        self.names.update(_lane_numbers(shape))
+        value = np.empty(padded(shape, len(LANES)), np.int64)
+        value[...] = expr.evaluate(self.names)
+        return value.reshape(shape)
 
     def _holds(self, conditions: Sequence[Expr], shape: tuple[int, ...]) -> Any:
         holds = np.ones(shape, bool)
@@ -121,6 +122,11 @@ class _KernelRun:
         if offsets.size and not 0 <= offsets.min() <= offsets.max() < memory.size:
             raise CompileError(f"{op.name}: the address {offset} leaves a buffer of {memory.size} elements", op)
         return active, offsets
+
+
+@lru_cache(maxsize=256)
+def _lane_numbers(shape: tuple[int, ...]) -> dict[str, Any]:
+    return dict(zip(LANES, reversed(np.indices(padded(shape, len(LANES)), sparse=True)), strict=True))
 
 
 def _along_lane(op: kernel.ReduceOp | kernel.ScanOp, operands: list[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
 
 from toroid.dialects import graph, host
@@ -71,7 +71,7 @@ def _lift_state(module: GraphModule) -> list[torch.Tensor]:
     writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     written = dict.fromkeys(node.args[0].target for node in writes if node.args[0].op == "get_attr")
     first = next(iter(module.graph.nodes))
-    placeholders = {}
+    placeholders: dict[str, Node] = {}
     for name in written:
         with module.graph.inserting_before(first):
             placeholders[name] = module.graph.placeholder(f"state{len(placeholders)}")

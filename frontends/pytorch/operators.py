@@ -85,7 +85,7 @@ class Operators:
             raise Unsupported("a convolution on a GPU")
         if (moved := self._transfer(op, args, kwargs, leaves)) is not None:
             return [moved]
-        self._check_elements(name, {**dict(enumerate(args)), **kwargs})
+        self._check_elements(name, dict([*enumerate(args), *kwargs.items()]))
         if lowering is None or op._schema.is_mutable:  # a decomposition may turn out to write nothing
             results = tree_leaves(self._decompose(op, args, kwargs))
             terms = [self.term(result) if isinstance(result, torch.Tensor) else None for result in results]

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import no_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
@@ -89,7 +90,7 @@ def _message(op: Any, leaves: Sequence[Any], structure: Any, element: int) -> st
         _disable_current_modes(),
         torch.no_grad(),
         torch._C._DisableAutocast(),
-        torch._dispatch.python.no_python_dispatcher(),
+        no_python_dispatcher(),
         torch.random.fork_rng(devices=[], enabled=random),
         warnings.catch_warnings(action="ignore"),
     ):

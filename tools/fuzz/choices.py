@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from typing import get_args
 
-from toroid.dialects.target import MACHINES, Gpu
+from toroid.dialects.target import MACHINES
 from toroid.passes.choices import (
     Choices,
     FusionCandidate,
@@ -24,7 +24,7 @@ class ErraticChoices(Choices):
 
     def __init__(self, seed: int) -> None:
         self.seed, self.random = seed, random.Random(seed)
-        super().__init__(self.random.choice(list(MACHINES.values())), Gpu.named("sm_90"))
+        super().__init__(self.random.choice(list(MACHINES.values())))
 
     def should_inline(self, candidate: InlineCandidate) -> bool:
         return candidate.cost * candidate.evaluations < 2000 and self.random.random() < 0.5

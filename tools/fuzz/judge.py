@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,17 +42,19 @@ class Trial:
     machine: str = "host"
     """Whose tile shapes to use, or `erratic` for random choices. The code always runs on the host."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    device: str = "cpu"
 
     @staticmethod
-    def drawn(seed: int, options: Mapping[str, Any]) -> Trial:
+    def drawn(seed: int, options: Mapping[str, Any], device: str = "cpu") -> Trial:
         draw = random.Random(f"trial {seed}")
         (route,) = draw.choices(["from_torch", "torch.compile", "dynamic"], [88, 5, 7])
-        return Trial(seed, route, draw.choice(["host", *MACHINES, *["erratic"] * 4]), options)
+        return Trial(seed, route, draw.choice(["host", *MACHINES, *["erratic"] * 4]), options, device)
 
     def compile_options(self) -> dict[str, Any]:
-        erratic = self.machine == "erratic"
-        choices = ErraticChoices(self.seed) if erratic else toroid.Choices(toroid.Target.named(self.machine))
-        return {"choices": choices, "cache": False, **self.options}
+        choices = toroid.Choices(MACHINES.get(self.machine))
+        if self.machine == "erratic":
+            choices = ErraticChoices(self.seed)
+        return {"choices": choices, "cache": False, "fallback": "error", **self.options}
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def judge(program: Program, trial: Trial) -> Failure | None:
     except Unfit:
         raise
     except Exception as error:
+        if "forbids running it through ATen" in str(error):  # with symbolic sizes, less is native
+            raise Unfit(str(error)) from None
         _check_pytorch_can_trace(program, trial)
         summary = f"{type(error).__name__}: {error}"
         return Failure(re.sub(r"\d+", "", summary.strip().splitlines()[0])[:60], summary)
@@ -95,9 +100,11 @@ def _judge(program: Program, trial: Trial, eager: Sequence[Tensor], *, is_ambigu
     if not is_ambiguous and (message := strays(eager, _SLACK)):
         return Failure("import", f"eager disagrees with the imported graph: {message}")
     if trial.route == "from_torch":
-        found = _observed(toroid.compile(module, **trial.compile_options()), program)
+        compiled: Function = toroid.compile(module, **trial.compile_options())
     else:
-        found = _observed(_through_dynamo(program, trial, backend="toroid", options=trial.compile_options()), program)
+        compiled = _through_dynamo(program, trial, backend="toroid", options=trial.compile_options())
+    with nullcontext() if trial.device == "cpu" else torch.device(trial.device):
+        found = _observed(compiled, program)
     same_graph = trial.route == "from_torch" and trial.options.get("target") != "triton"
     if message := strays(found, 0 if same_graph else _SLACK):
         return Failure("wrong", message)
@@ -132,7 +139,7 @@ def _sharing(tensors: Sequence[Tensor]) -> list[int]:
 
 def _first_stray(tensors: Sequence[Tensor], bounds: Sequence[Interval]) -> str | None:
     for position, (tensor, bound) in enumerate(zip(tensors, bounds, strict=True)):
-        found = torch_arrays().to_numpy(tensor)
+        found = torch_arrays().to_numpy(tensor.cpu())
         if (found.dtype, found.shape) != (bound.low.dtype, bound.low.shape):
             return f"tensor {position} is {found.dtype}{list(found.shape)}, not {bound.dtype}{list(bound.low.shape)}"
         with np.errstate(all="ignore"):

@@ -29,7 +29,7 @@ Function = Callable[..., Sequence[Tensor]]
 
 
 def copied(tensor: Tensor) -> Tensor:
-    """With the same strides, gaps included."""
+    """On the default device, and with the same strides, gaps included."""
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).copy_(tensor)
 
 

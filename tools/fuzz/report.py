@@ -16,9 +16,9 @@ from toroid.tools.fuzz.programs import random_program
 from toroid.tools.fuzz.shrink import shrunk
 
 
-def verdict(seed: int, options: Mapping[str, Any], folder: Path) -> tuple[str, str]:
+def verdict(seed: int, options: Mapping[str, Any], folder: Path, device: str) -> tuple[str, str]:
     """`passed`, `unfit` or `failed`, and what to say of it."""
-    program, trial = random_program(seed), Trial.drawn(seed, options)
+    program, trial = random_program(seed), Trial.drawn(seed, options, device)
     with rare_collections():
         try:
             failure = judge(program, trial)

@@ -33,9 +33,10 @@ def combined(kind: str, operands: list[Interval], combine: Combine, dtype: DType
         error = _sum_error(count, size, ~over(np.logical_or, lambda x: ~_is_whole(x)), dtype)
         rises, falls = over(np.logical_or, lambda x: x.high == np.inf), over(np.logical_or, lambda x: x.low == -np.inf)
         low, high = over(np.add, lambda x: x.low) - error, over(np.add, lambda x: x.high) + error
+        may_overflow = ~(size + error < np.finfo(dtype.widened.numpy).max)
         may_be_nan = may_be_nan | (rises & falls)
-        must_be_nan = must_be_nan | (np.isnan(low) & np.isnan(high))
-        unknown = np.isnan(low) | np.isnan(high) | ~(size + error < np.finfo(dtype.widened.numpy).max)
+        must_be_nan = must_be_nan | (np.isnan(low) & np.isnan(high) & ~may_overflow)
+        unknown = np.isnan(low) | np.isnan(high) | may_overflow
     elif kind == "mul":
         limits, middle = np.finfo(dtype.widened.numpy), over(np.multiply, lambda x: x.low)
         growth = over(np.multiply, lambda x: 1 + 2 * float(limits.eps) + _relative_width(x))
