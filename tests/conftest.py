@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(items):
         if any(part in item.nodeid for part in QUICK):
             item.add_marker(pytest.mark.quick)
         chosen = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if {"triton", "options"} & {*item.fixturenames} or any(isinstance(x, str) and x == "triton" for x in chosen):
+        if "triton" in item.fixturenames or any(isinstance(x, str) and x == "triton" for x in chosen):
             item.add_marker(pytest.mark.triton)
 
 

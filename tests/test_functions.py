@@ -11,7 +11,7 @@ import support
 from toroid.dialects.dtypes import DType
 from toroid.dialects.elementwise.functions import FUNCTIONS, evaluate
 
-APPROXIMATE = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "pow"}
+APPROXIMATE = {"exp", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf", "sin", "cos", "pow"}
 
 
 def program(dtype, arity, ops):
@@ -89,6 +89,8 @@ DOMAINS = {
     "exp": (-80, 80),
     "expm1": (-50, 80),
     "log": (0, 1e30),
+    "log2": (0, 1e30),
+    "log10": (0, 1e30),
     "log1p": (-1, 1e30),
     "tanh": (-25, 25),
     "erf": (-7, 7),
@@ -107,8 +109,9 @@ def test_expansions_are_within_four_units_in_the_last_place(name, dtype):
     x = x.astype(dtype.numpy)
     x = x[(x > low) & (x < high)]
     found = program(dtype, 1, [(f"elem.{name} %x0", dtype)])(x)
+    function = (lambda value: mpmath.log(value, 2)) if name == "log2" else getattr(mpmath, name)
     with mpmath.workdps(40):
-        exact = [getattr(mpmath, name)(mpmath.mpf(float(value))) for value in x]
+        exact = [function(mpmath.mpf(float(value))) for value in x]
         errors = [
             abs(e - float(f)) / float(np.spacing(dtype.numpy.type(abs(e)))) for e, f in zip(exact, found, strict=True)
         ]

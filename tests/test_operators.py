@@ -286,11 +286,13 @@ def test_every_float8_converts_as_in_eager(dtype):
     narrow = torch.arange(256).to(torch.uint8).view(dtype)
     ordered = narrow.float().sort().values
     ties = (ordered[1:] + ordered[:-1]) / 2
+    saturates = torch.tensor(1e5).to(dtype).float().isfinite()  # older releases give NaN, and are left to ATen
     check(
         f,
         narrow,
         torch.cat([ordered, ties, ties * 1.0001, ties * 0.9999, torch.tensor([1e5, -INF, 61440])]),
         exact=True,
+        fallback="error" if saturates or dtype is torch.float8_e5m2 else "allow",
     )
 
 

@@ -35,7 +35,10 @@ class Forced(toroid.Choices):
         return [GpuTile((2, 256 if form == "persistent" else 16), 1)]
 
 
-@pytest.fixture(params=["interp", "cpu", "cpu split", "persistent", "looped", "split", "cooperative"])
+GPU_FORMS = [pytest.param(form, marks=pytest.mark.triton) for form in ("persistent", "looped", "split", "cooperative")]
+
+
+@pytest.fixture(params=["interp", "cpu", "cpu split", *GPU_FORMS])
 def options(request):
     target, _, form = request.param.partition(" ")
     if target in ("interp", "cpu"):

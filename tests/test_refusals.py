@@ -63,3 +63,18 @@ def test_an_inference_tensor_is_written_only_in_inference_mode():
             assert function(x).tolist() == [3] * 4
         with pytest.raises(RuntimeError, match="inference tensor outside InferenceMode"):
             function(x)
+
+
+MASK, COUNTS = torch.tensor([True, False, True, False]), torch.tensor([3, 0, 1])
+VALID_FOR_SOME_ELEMENTS = {
+    "segments": (lambda x, n: torch.segment_reduce(x, "sum", lengths=n), R(4), COUNTS),
+    "repeats": (lambda x, n: x.repeat_interleave(n, output_size=4), R(3), COUNTS),
+    "masked_scatter": (torch.masked_scatter, R(4), MASK, R(2)),
+    "index_put": (lambda x, mask, values: x.index_put([mask], values), R(4), MASK, R(2)),
+}
+
+
+@pytest.mark.parametrize("name", VALID_FOR_SOME_ELEMENTS)
+def test_a_call_whose_validity_depends_on_elements_stays_native(name):
+    function, *args = VALID_FOR_SOME_ELEMENTS[name]
+    torch.testing.assert_close(compiled(function)(*args), function(*args))

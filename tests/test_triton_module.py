@@ -93,18 +93,27 @@ def test_arithmetic_is_not_approximated_or_contracted():
     assert "div.rn.f32" in ptx and "sqrt.rn.f32" in ptx and not re.search(r"fma\.|approx|\.ftz", ptx)
 
 
-@pytest.mark.usefixtures("triton")
-def test_offset_views_and_descriptors():
+def product_of_offset_views():
     def f(a, b):
         return (a @ b.T).relu()
 
     a, b = (whole_numbers(rows * 48 + 1, dtype=torch.bfloat16)[1:].view(rows, 48) for rows in (70, 40))
-    compiled = traced(f, a, b, choices=toroid.Choices(gpu=SM_90))
+    return traced(f, a, b, choices=toroid.Choices(gpu=SM_90)), f, a, b
+
+
+@pytest.mark.usefixtures("triton")
+def test_offset_views_and_descriptors():
+    compiled, f, a, b = product_of_offset_views()
     assert compiled.source.count("TensorDescriptor(aligned") == 2
     assert torch.equal(compiled(a, b), f(a, b))
     assert "cp.async.bulk.tensor" in assembly(compiled) and "mma." in assembly(compiled)
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+def test_kernels_with_descriptors_run_on_a_cpu_too():
+    compiled, f, a, b = product_of_offset_views()
     for target in ("cpu", "interp"):
-        assert torch.equal(toroid.compile(compiled.module, target=target)(a.cpu(), b.cpu()), f(a, b).cpu())
+        assert torch.equal(toroid.compile(compiled.module, target=target)(a, b), f(a, b))
 
 
 @pytest.mark.usefixtures("triton")

@@ -4,6 +4,7 @@ The interpreter works by patching Triton for the length of a launch. This does t
 and mends what would otherwise mislead:
 
 - f32 is rounded to the nearest bf16, and a dot of bf16 tiles multiplies their values, not their bits.
+- A fused multiply-add rounds once.
 - A comparison gives a bool, and not the type that it compared.
 - Assertions are checked, and raise Toroid's own errors.
 - A reduction or a scan applies its rule to whole tiles, as a tree. Element by element it takes minutes.
@@ -30,6 +31,7 @@ from triton.runtime.jit import JITFunction
 
 from toroid.backends.runtime.turns import Turns
 from toroid.dialects.dtypes import DType
+from toroid.dialects.elementwise.functions import evaluate
 from toroid.dialects.errors import BoundsError, DivisionError
 
 _BUILDER = interpreter.interpreter_builder
@@ -54,6 +56,7 @@ def interpreting() -> Iterator[None]:
             (_BUILDER, "cast_impl", partial(_cast, _BUILDER.cast_impl)),
             (_BUILDER, "binary_op", partial(_binary, _BUILDER.binary_op)),
             (_BUILDER, "create_dot", partial(_dot, _BUILDER.create_dot)),
+            (_BUILDER, "create_fma", _fma),
             (_BUILDER, "create_inline_asm", _refuse_assembly),
         ]:
             stack.enter_context(mock.patch.object(owner, name, replacement))
@@ -125,6 +128,12 @@ def _binary(original: Callable[..., Any], *arguments: Any) -> Any:
 
 def _dot(original: Callable[..., Any], lhs: Any, rhs: Any, *rest: Any) -> Any:
     return original(*(_BUILDER.cast_impl(factor, tl.float32) for factor in (lhs, rhs)), *rest)
+
+
+def _fma(*operands: Any) -> Any:
+    scalar = operands[-1].dtype.scalar
+    result = evaluate("fma", [x.data for x in operands], DType.F64 if scalar == tl.float64 else DType.F32)
+    return interpreter.TensorHandle(result, scalar)
 
 
 def _combined(ops: Any, inputs: Sequence[Any], first: Sequence[Any], second: Sequence[Any]) -> list[Any]:

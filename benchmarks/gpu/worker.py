@@ -68,29 +68,29 @@ def races(suite, device):
 
 
 class Tests:
-    """A pytest plugin."""
+    """A pytest plugin. A test's name starts with `tests/`, as the jobs of this stage must."""
 
     def __init__(self, journal, is_mine):
         self.journal, self.is_mine, self.reports = journal, is_mine, []
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if self.is_mine(f"tests/{item.nodeid}")]
+        items[:] = [item for item in items if self.is_mine(item.nodeid)]
 
     def pytest_collectreport(self, report):
-        if report.failed and self.is_mine(job := f"tests/{report.nodeid}"):
-            self.journal.end(job, "failed", report.longreprtext[-3000:])
+        if report.failed and self.is_mine(report.nodeid):
+            self.journal.end(report.nodeid, "failed", report.longreprtext[-3000:])
 
     def pytest_runtest_logstart(self, nodeid):
         self.reports = []
-        self.journal.start(f"tests/{nodeid}", 180)
+        self.journal.start(nodeid, 180)
 
     def pytest_runtest_logreport(self, report):
         self.reports.append(report)
 
     def pytest_runtest_logfinish(self, nodeid):
         failures = "\n".join(report.longreprtext[-3000:] for report in self.reports if report.failed)
-        self.journal.end(f"tests/{nodeid}", "failed" if failures else "passed", failures)
+        self.journal.end(nodeid, "failed" if failures else "passed", failures)
 
 
 def run_tests(journal, is_mine, device):

@@ -20,6 +20,8 @@ _CHEAP_ELEMENTS = 1 << 14
 _SHRUNKEN_SIZE = 8
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2)
 """Eager has few kernels for these, which is a gap and not a check."""
+_COUNTS = ("lengths", "repeats")
+"""Arguments whose elements must add up to some size, as those of a stand-in would not."""
 
 
 class _Unknown(Exception):
@@ -33,6 +35,8 @@ class Refusals:
     def of(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         """Eager's message, if it refuses this call whatever the tensors hold. Symbolic sizes are taken as traced."""
         if op.namespace != "aten" or op.is_view:  # the tracer runs a view's own checks
+            return None
+        if any(argument.name in _COUNTS for argument in op._schema.arguments):
             return None
         leaves, structure = tree_flatten((tuple(args), dict(kwargs)))
         try:
@@ -70,14 +74,12 @@ def _concrete(leaf: Any) -> Any:
 def _refusal(op: Any, leaves: Sequence[Any], structure: Any) -> str | None:
     """Large tensors are first cut down, and are made at their full size only to confirm a refusal."""
     tensors = [leaf for leaf in leaves if isinstance(leaf, _StandIn)]
-    attempts = [(leaves, 0), (leaves, 1)]  # zero is a valid index, and one a valid divisor
-    if any(x.shape.numel() > _CHEAP_ELEMENTS for x in tensors):
-        attempts.insert(0, ([_shrunken(leaf) for leaf in leaves], 0))
-    message = None
-    for given, element in attempts:
-        if (message := _message(op, given, structure, element)) is None:
-            break
-    return message
+    is_large = any(x.shape.numel() > _CHEAP_ELEMENTS for x in tensors)
+    if is_large and _message(op, [_shrunken(leaf) for leaf in leaves], structure, 0) is None:
+        return None
+    # Zero is a valid index, and one a valid divisor. A message that changes with the elements is about them.
+    message = _message(op, leaves, structure, 0)
+    return message if message is not None and message == _message(op, leaves, structure, 1) else None
 
 
 def _shrunken(leaf: Any) -> Any:

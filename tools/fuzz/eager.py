@@ -14,6 +14,7 @@ _ROUND_THEIR_STEPS = (
     "softmax",
     "convolution",
     "rsqrt",
+    "erf",
     "pow",
     "prod",
     "pool",
