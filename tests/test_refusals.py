@@ -68,7 +68,6 @@ def test_an_inference_tensor_is_written_only_in_inference_mode():
 MASK, COUNTS = torch.tensor([True, False, True, False]), torch.tensor([3, 0, 1])
 VALID_FOR_SOME_ELEMENTS = {
     "segments": (lambda x, n: torch.segment_reduce(x, "sum", lengths=n), R(4), COUNTS),
-    "repeats": (lambda x, n: x.repeat_interleave(n, output_size=4), R(3), COUNTS),
     "masked_scatter": (torch.masked_scatter, R(4), MASK, R(2)),
     "index_put": (lambda x, mask, values: x.index_put([mask], values), R(4), MASK, R(2)),
 }

@@ -374,3 +374,22 @@ def test_graph_breaks():
 
     torch._dynamo.reset()
     assert_agrees(torch.compile(f, backend="toroid", options={"fallback": "error"}), f, [torch.randn(3, 4)])
+
+
+VIEWS_OF_AN_INPUT = {
+    "slice": lambda x: x[:, 1::4],
+    "half": lambda x: x[x.shape[0] // 2 :].T,
+    "split": lambda x: x.split(5, 1)[1],
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("view", VIEWS_OF_AN_INPUT)
+def test_a_view_of_an_overwritten_input_with_gaps(view, dynamic):
+    def f(x):
+        return VIEWS_OF_AN_INPUT[view](x.mul_(2))
+
+    memory = torch.randn(7, 30)
+    expected, found = f(memory.clone()[1:, 2::2]), compiled(f, dynamic=dynamic)(memory[1:, 2::2])
+    assert (found.stride(), found.storage_offset()) == (expected.stride(), expected.storage_offset())
+    assert torch.equal(found, expected) and found.untyped_storage().data_ptr() == memory.data_ptr()

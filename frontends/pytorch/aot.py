@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import is_from_unspecialized_param_buffer_source
 from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import Parameter
 
 from toroid.frontends.pytorch.decompositions import while_tracing
+from toroid.frontends.pytorch.metadata import root_of
 from toroid.frontends.pytorch.partition import partition
 
 Boxed = Callable[[list[Any]], Sequence[Any]]
@@ -46,6 +49,8 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
             metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
             donated = () if guarded else getattr(metadata, "bw_donated_idxs", None) or ()
             parameters = _parameters(graph, metadata, module_state) if guarded else ()
+            if guarded:
+                _view_inputs_themselves(graph, metadata)
             compiled = compile_graph(graph, Circumstances(guarded, tracing, donated, parameters))
             if guarded and tracing and (views := _plain_views(graph, metadata)):
                 settings.enter_context(config.patch(view_replay_for_aliased_outputs=False))
@@ -96,6 +101,38 @@ def _parameters(graph: GraphModule, metadata: Any, module_state: Set[int]) -> Se
 
 def _has_subclasses(metadata: Any) -> bool:
     return any(type(each).__name__ == "SubclassCreationMeta" for each in metadata.subclass_inp_meta)
+
+
+def _view_inputs_themselves(graph: GraphModule, metadata: Any) -> None:
+    """Make each output that is a view of an overwritten input a view of that input, and not of its new value.
+
+    AOTAutograd applies such an output's strides to the input's memory, and the new value may have another layout.
+    """
+    if metadata is None or metadata.tokens or _has_subclasses(metadata):
+        return
+    inputs, output = graph.graph.find_nodes(op="placeholder"), graph.graph.output_node()
+    results = list(output.args[0])  # type: ignore[arg-type]
+
+    def replayed(view: Node, root: Node, base: Node) -> Node:
+        if view is root:
+            return base
+        viewed = replayed(view.args[0], root, base)  # type: ignore[arg-type]
+        copy = graph.graph.node_copy(view, lambda node: viewed if node is view.args[0] else node)
+        args, kwargs = map_arg((copy.args, copy.kwargs), lambda node: node.meta["val"])
+        with base.meta["val"].fake_mode, enable_python_dispatcher():
+            copy.meta["val"] = copy.target(*args, **kwargs)  # type: ignore[operator]
+        return copy
+
+    with graph.graph.inserting_before(output):
+        for at, each in enumerate(metadata.output_info, metadata.num_mutated_inp_runtime_indices):
+            if each.output_type.name == "alias_of_input":
+                root, base = root_of(results[at]), inputs[each.base_idx]
+                new, old = root.meta["val"], base.meta["val"]
+                if root.op != "placeholder" and statically_known_true(sym_eq(new.shape, old.shape)):
+                    results[at] = replayed(results[at], root, base)
+    if results != list(output.args[0]):  # type: ignore[arg-type]
+        output.args = (tuple(results),)
+        graph.recompile()
 
 
 def _plain_views(graph: GraphModule, metadata: Any) -> list[int]:

@@ -20,8 +20,6 @@ _CHEAP_ELEMENTS = 1 << 14
 _SHRUNKEN_SIZE = 8
 _STORAGE_ONLY = (torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2)
 """Eager has few kernels for these, which is a gap and not a check."""
-_COUNTS = ("lengths", "repeats")
-"""Arguments whose elements must add up to some size, as those of a stand-in would not."""
 
 
 class _Unknown(Exception):
@@ -36,7 +34,7 @@ class Refusals:
         """Eager's message, if it refuses this call whatever the tensors hold. Symbolic sizes are taken as traced."""
         if op.namespace != "aten" or op.is_view:  # the tracer runs a view's own checks
             return None
-        if any(argument.name in _COUNTS for argument in op._schema.arguments):
+        if any(argument.name == "lengths" for argument in op._schema.arguments):  # a stand-in's would not add up
             return None
         leaves, structure = tree_flatten((tuple(args), dict(kwargs)))
         try:
