@@ -11,8 +11,8 @@ import sys
 
 from suites import add_arguments, chosen_programs, graphs_of
 
-from toroid.dialects.entry import Entry
-from toroid.dialects.memory_plan import MemoryPlan
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.host.memory_plan import MemoryPlan
 from toroid.passes import pipeline
 from toroid.passes.context import PassContext
 from toroid.passes.host.reuse_buffers import ReuseBuffers

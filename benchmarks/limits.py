@@ -15,13 +15,13 @@ import torch
 from suites import add_arguments, chosen_programs, graphs_of
 
 import toroid
-from toroid.autotune import turn
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.entry import Entry
 from toroid.dialects.loop import NestOp
 from toroid.extend import counts
-from toroid.passes.loop.analysis import nests
-from toroid.passes.loop.cost import bytes_of, bytes_read
+from toroid.passes.analysis.nests import nests
+from toroid.passes.loop.fusion_cost import bytes_of, bytes_read
 from toroid.tools.limits import multiply_adds
+from toroid.tuning.autotune import turn
 
 TURNS, TURN_SECONDS = 7, 0.06
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from suites import add_arguments, chosen_programs, graphs_of
 
-from toroid.dialects import weights
-from toroid.dialects.entry import Entry
-from toroid.dialects.text import to_text
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.io import weights
+from toroid.dialects.io.text import to_text
 
 
 def variants(function, args):

@@ -12,9 +12,9 @@ from functools import partial
 import torch
 
 import toroid
-from toroid.autotune import turn
 from toroid.extend import Entry
 from toroid.tools.limits import multiply_adds
+from toroid.tuning.autotune import turn
 
 SHAPES = [(1, 768, 768), (8, 768, 768), (128, 768, 768), (512, 1536, 384), (512,) * 3, (1024,) * 3, (2048,) * 3]
 TURNS, TURN_SECONDS, SETTLE_SECONDS = 5, 0.04, 0.12

@@ -11,7 +11,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import toroid
-from toroid.dialects.boundary import ExternBase
+from toroid.dialects.core.boundary import ExternBase
 from toroid.frontends.pytorch import importer
 
 SAMPLES = 3

@@ -17,11 +17,11 @@ import torch
 from suites import add_arguments, chosen_programs, graphs_of
 
 import toroid
-from toroid.backends.triton.module import PythonModule
-from toroid.backends.triton.offline import compile_offline
+from toroid.backends.triton.printing.module import PythonModule
+from toroid.backends.triton.runtime.offline import compile_offline
 from toroid.dialects import kernel
+from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
-from toroid.dialects.types import dtype_of
 
 WIDE = re.compile(r"ld\.global\S*\.(v4\.b32|v2\.b64|v8\.b16)|cp\.async\.c[ag]\S* .*, 0x10")
 

@@ -11,7 +11,7 @@ import sys
 import time
 
 import toroid
-from toroid.dialects.text import parse
+from toroid.dialects.io.text import parse
 from toroid.extend import Entry
 
 MATRIX = "f32[32, 64]"

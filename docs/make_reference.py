@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 
-from toroid.dialects.op import Op
+from toroid.dialects.core.op import Op
 from toroid.passes.choices import Choices
 from toroid.passes.context import PassContext
 from toroid.passes.pipeline import PASSES, PIPELINES

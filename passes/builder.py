@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem
-from toroid.dialects.dtypes import DType, Number
-from toroid.dialects.elementwise.functions import FUNCTIONS
-from toroid.dialects.op import YieldOp
-from toroid.dialects.types import TileType, dtype_of, tile_of
+from toroid.dialects.core.dtypes import DType, Number
+from toroid.dialects.core.op import YieldOp
+from toroid.dialects.core.types import TileType, dtype_of, tile_of
+from toroid.dialects.elem.functions import FUNCTIONS
 
 OpT = TypeVar("OpT", bound=Operation)
 Values = Sequence[SSAValue]

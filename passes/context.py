@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,15 +12,13 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Dialect, Operation
 from xdsl.passes import ModulePass
 
-from toroid.dialects.errors import describe, position_of
-from toroid.dialects.text import load_dialects
+from toroid.dialects.core.errors import describe, position_of
+from toroid.dialects.core.target import FEATURES, ModuleTarget, target_of
+from toroid.dialects.io.text import load_dialects
 from toroid.passes.choices import Choices
 
 if TYPE_CHECKING:
-    from toroid.passes.kernel.template import Template
-
-FEATURES = frozenset({"scan", "sort", "bucketize", "tuple-reductions", "in-place", "foreach", "templates"})
-"""What a backend may lack. Passes route around each."""
+    from toroid.passes.tiling.template import Template
 
 Rewrite = Callable[[ModuleOp], object]
 
@@ -50,13 +49,12 @@ class PassContext(Context):
         *,
         dialects: Iterable[Dialect] = (),
         templates: Sequence[Template[Any]] = (),
-        features: Set[str] = FEATURES,
         may_call_libraries: bool = True,
         tuner: Tuner | None = None,
     ) -> None:
         super().__init__()
         self.choices = choices or Choices()
-        self.listener, self.templates, self.features, self.tuner = listener, templates, features, tuner
+        self.listener, self.templates, self.tuner = listener, templates, tuner
         self.may_call_libraries, self._dialects = may_call_libraries, tuple(dialects)
         load_dialects(self, self._dialects)
 
@@ -66,7 +64,6 @@ class PassContext(Context):
             self.choices,
             dialects=self._dialects,
             templates=self.templates,
-            features=self.features,
             may_call_libraries=self.may_call_libraries,
         )
 
@@ -76,12 +73,25 @@ def settings_of(context: Context) -> PassContext:
     return context if isinstance(context, PassContext) else PassContext()
 
 
-def choices_of(context: Context) -> Choices:
-    return settings_of(context).choices
+def choices_of(context: Context, op: Operation) -> Choices:
+    """The heuristics, for the target of the module that an op is, or stands in."""
+    choices, target = settings_of(context).choices, target_of(op)
+    stated = stated_target(choices)
+    if target.cpu in (None, stated.cpu) and target.gpu in (None, stated.gpu):
+        return choices
+    choices = copy.copy(choices)
+    vars(choices).update({name: machine for name, machine in [("target", target.cpu), ("gpu", target.gpu)] if machine})
+    return choices
 
 
-def supports(context: Context, feature: str) -> bool:
-    return feature in settings_of(context).features
+def stated_target(choices: Choices, features: Set[str] = FEATURES) -> ModuleTarget:
+    """The machines that some heuristics were made for, with the features of a backend."""
+    return ModuleTarget(vars(choices).get("_target"), vars(choices).get("_gpu"), FEATURES - features)
+
+
+def supports(op: Operation, feature: str) -> bool:
+    """Return True if the backend that an op's module is compiled for has a feature."""
+    return feature not in target_of(op).lacks
 
 
 def remark(context: Context, at: Operation, message: str, other: Operation | None = None) -> None:

@@ -18,8 +18,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from toroid.dialects.boundary import AliasBase
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.boundary import AliasBase
+from toroid.dialects.core.entry import Entry
 from toroid.dialects.graph import is_aliased
 from toroid.passes.rewriting import is_pure, replace_results
 

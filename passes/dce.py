@@ -17,7 +17,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from toroid.dialects import kernel
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.entry import Entry
 from toroid.passes.rewriting import erase, erase_unused, is_pure, is_used
 
 

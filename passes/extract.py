@@ -8,11 +8,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import kernel
-from toroid.dialects.entry import Entry, build_module, defining_exprs
+from toroid.dialects.core.entry import Entry, build_module, defining_exprs
+from toroid.dialects.core.subprograms import ControlBase
+from toroid.dialects.core.target import retarget, target_of
+from toroid.dialects.core.types import SizeType, names_in
 from toroid.dialects.index import Expr
-from toroid.dialects.subprograms import ControlBase
-from toroid.dialects.types import SizeType, names_in
-from toroid.passes.loop.analysis import names_used
+from toroid.passes.analysis.nests import names_used
 from toroid.passes.rewriting import is_used, tensors_read
 
 
@@ -33,6 +34,7 @@ def extracted(entry: Entry, ops: Sequence[Operation]) -> ModuleOp:
     results = [values[x] for x in made if not is_used(x) or any(use.operation not in inside for use in x.uses)]
     hints = {name: size for name, size in entry.hints.items() if name in needed}
     module = build_module(block, results, {}, hints, entry.device, [each.clone() for each in _callees(entry, ops)])
+    retarget(module, target_of(entry.func))
     if entry.is_frozen:
         Entry(module).freeze([at for at, x in enumerate(read) if x in entry.frozen])
     return module

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from toroid.dialects.fields import Field
+from toroid.dialects.core.fields import Field
+from toroid.dialects.core.op import Op, YieldOp
 from toroid.dialects.index import Expr
 from toroid.dialects.loop import NestOp
-from toroid.dialects.op import Op, YieldOp
 
 
 def erase(op: Operation) -> None:

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.entry import Entry
 from toroid.passes.context import Rewrite, remark, settings_of
 from toroid.passes.extract import extracted
 

@@ -70,7 +70,7 @@ def interpreted_triton(request, monkeypatch, _triton_cache):
     """Makes triton the default target. Afterwards every kernel is compiled for sm_90, and a sample for gfx942."""
     import support
     import toroid
-    from toroid.backends.triton import executable, offline
+    from toroid.backends.triton.runtime import executable, offline
 
     modules, print_module = [], executable.PythonModule
 

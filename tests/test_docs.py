@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.tutorials import follow, shows
-from toroid.dialects.elementwise.functions import FUNCTIONS
+from toroid.dialects.elem.functions import FUNCTIONS
 from toroid.passes.context import PassContext
 from toroid.passes.pipeline import PASSES
 from toroid.tools import opt

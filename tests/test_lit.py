@@ -18,7 +18,7 @@ from toroid.tools import opt
 SUITE = Path(__file__).parent / "lit"
 FILES = sorted(path.relative_to(SUITE) for path in SUITE.rglob("*.mlir") if "Inputs" not in path.parts)
 PLAIN_RUN = re.compile(r"toroid-opt %s ([^%|>]*)(?:\| FileCheck %s([^%|>]*))?")
-FAIL_BY_DESIGN = {"passes/graph/fold.mlir": "division by zero", "passes/loop/bounds.mlir": "leaves a dimension"}
+FAIL_BY_DESIGN = {"passes/graph/fold.mlir": "division by zero", "passes/loop/check_bounds.mlir": "leaves a dimension"}
 """The only tests of passes with a program whose results can't be compared."""
 
 

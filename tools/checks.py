@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from toroid import store
-from toroid.dialects import text
+from toroid.cache import store
+from toroid.dialects.io import text
 from toroid.tools import opt
 from toroid.tools.common import Parser, UsageError, exit_status
 

@@ -12,11 +12,13 @@ from typing import Any, NoReturn
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from toroid.dialects import text
-from toroid.dialects.errors import BoundsError, CompileError, DivisionError, SizeError
-from toroid.dialects.target import GPUS, MACHINES, Gpu, Target
+from toroid.dialects.core.errors import BoundsError, CompileError, DivisionError, SizeError
+from toroid.dialects.core.machines import GPUS, Gpu, Target
+from toroid.dialects.core.target import FEATURES, ModuleTarget, retarget
+from toroid.dialects.io import text
 from toroid.extensions import Extensions
-from toroid.passes.context import FEATURES, PassContext, Remark
+from toroid.passes.choices import Choices
+from toroid.passes.context import PassContext, Remark
 
 
 class UsageError(Exception):
@@ -35,8 +37,9 @@ class Parser(argparse.ArgumentParser):
         add("--choices", metavar="NAME", help="a subclass of Choices, from a loaded file or an installed package")
 
     def add_machines(self) -> None:
-        self.add_argument("--machine", default="host", choices=["host", *MACHINES], help="the CPU to compile for")
-        self.add_argument("--gpu", default="sm_90", choices=list(GPUS), help="the GPU to tile for (default: sm_90)")
+        add = self.add_argument
+        add("--machine", metavar="NAME", help="host, avx2, avx512, neon, znver4, ... (default: the module's, or host)")
+        add("--gpu", choices=list(GPUS), help="the GPU to tile for (default: the module's, or sm_90)")
 
     def add_inputs(self) -> None:
         self.add_argument("--seed", type=natural, default=0, help="for random inputs (default: 0)")
@@ -70,32 +73,32 @@ class Setup:
     def __init__(self, args: argparse.Namespace, listener: Callable[[Remark], None] | None = None) -> None:
         self.extensions: Extensions = usable(Extensions.found, args.load)
         self.passes: list[ModulePass] = usable(self.extensions.resolve, args.passes)
-        self.machine = Target.named(args.machine)
+        machine = usable(Target.named, args.machine) if args.machine else None
+        gpu = Gpu.named(args.gpu) if args.gpu else None
         named = {getattr(args, "target", None), *args.passes.replace(",", " ").split()}
+        backends = [backend for name, backend in self.extensions.backends.items() if name in named]
+        lacks = FEATURES - FEATURES.intersection(*(backend.features for backend in backends))
+        self.target = ModuleTarget(machine, gpu, lacks)
+        kind = usable(self.extensions.choices, args.choices)
+        if kind is not Choices:  # its constructor is promised a machine; the default one needs no LLVM for a GPU
+            machine = machine or Target.named("host")
+        choices = kind(machine, gpu or GPUS["sm_90"])
         self.context = PassContext(
-            usable(self.extensions.choices, args.choices)(self.machine, Gpu.named(args.gpu)),
-            listener,
-            dialects=self.extensions.dialects,
-            templates=self.extensions.templates,
-            features=FEATURES.intersection(
-                *(b.features for name, b in self.extensions.backends.items() if name in named)
-            ),
+            choices, listener, dialects=self.extensions.dialects, templates=self.extensions.templates
         )
-        settings = {
-            "--choices": (args.choices, None),
-            "--machine": (args.machine, "host"),
-            "--gpu": (args.gpu, "sm_90"),
-        }
+        settings = {"--choices": args.choices, "--machine": args.machine, "--gpu": args.gpu}
         self.flags = [word for path in self.extensions.paths for word in ("--load", path)]
-        self.flags += (word for flag, (given, usual) in settings.items() if given != usual for word in (flag, given))
+        self.flags += (word for flag, value in settings.items() if value for word in (flag, value))
 
     def parse(self, source: str, name: str, first_line: int = 1) -> ModuleOp:
-        return text.parse(source, name, first_line=first_line, context=self.context)
+        module = text.parse(source, name, first_line=first_line, context=self.context)
+        retarget(module, self.target)
+        return module
 
 
 def example_arguments(module: ModuleOp, args: argparse.Namespace) -> list[Any]:
     from toroid.backends.runtime.examples import random_arguments
-    from toroid.dialects.entry import Entry
+    from toroid.dialects.core.entry import Entry
 
     return list(usable(random_arguments, Entry(module), dict(args.size), args.seed))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from toroid.dialects.errors import CompileError
+from toroid.dialects.core.errors import CompileError
 from toroid.passes.context import Remark
 
 _EXPECTATION = re.compile(r"//\s*expected-(error|remark)(-re)?\s*(?:@([+-]\d{1,9}|above|below))?\s*\{\{(.*)\}\}")

@@ -13,9 +13,9 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.errors import CompileError
-from toroid.dialects.text import to_text
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.io.text import to_text
 from toroid.running import write_module
 from toroid.tools.common import Parser, UsageError, exit_status, refuse_to_overwrite, usable
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.entry import Entry
-from toroid.dialects.types import SizeType, layout_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import SizeType, layout_of
 from toroid.tools.common import UsageError
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from toroid import driver
-from toroid.dialects.target import Target
+from toroid.dialects.core.machines import Target
 
 _STEPS, _CHAINS = 20_000, 12
 

@@ -12,11 +12,13 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError, source_location
-from toroid.dialects.memory_plan import MemoryPlan
-from toroid.dialects.subprograms import all_programs
-from toroid.dialects.text import is_blank, to_text
+from toroid.backend import code_text
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError, source_location
+from toroid.dialects.core.subprograms import all_programs
+from toroid.dialects.core.target import target_of
+from toroid.dialects.host.memory_plan import MemoryPlan
+from toroid.dialects.io.text import is_blank, to_text
 from toroid.passes.context import Remark
 from toroid.running import rare_collections, run_passes
 from toroid.tools.common import Parser, Setup, UsageError, example_arguments, exit_status, read_source, write_output
@@ -86,7 +88,7 @@ class Opt:
     def _transformed(self, module: ModuleOp) -> ModuleOp:
         args, setup, checker = self.args, self.setup, None
         if args.check_each:
-            from toroid.checking import Checker
+            from toroid.debug.checking import Checker
 
             checker = Checker(module, example_arguments(module, args), _warn_of_failure)
         remaining, started = len(setup.passes), time.perf_counter()
@@ -107,17 +109,18 @@ class Opt:
         return result
 
     def _printed(self, module: ModuleOp) -> str:
-        target, machine, backends = self.args.target, self.setup.machine, self.setup.extensions.backends
+        target, backends = self.args.target, self.setup.extensions.backends
         if target == "mlir":
             return to_text(module, locations=self.args.print_debuginfo, generic=self.args.print_op_generic)
         if target == "memory":
             return "".join(str(MemoryPlan(Entry(program))) for program in all_programs(module))
         if target == "asm":
-            from toroid.backends.llvm.compiler import to_assembly
-            from toroid.backends.llvm.program import HostProgram, print_module
+            from toroid.backends.llvm.printing.program import HostProgram, print_module
+            from toroid.backends.llvm.runtime.compiler import to_assembly
 
+            machine = target_of(module).machine
             return "".join(to_assembly(print_module(HostProgram(x), machine), machine) for x in all_programs(module))
-        return backends["cpu" if target == "llvm" else target].text(module, machine)
+        return code_text(backends["cpu" if target == "llvm" else target], module)
 
 
 def _warn_of_failure(error: Exception) -> None:

@@ -14,20 +14,20 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from toroid.autotune import turn
 from toroid.backend import Cpu
-from toroid.backends.llvm.executable import link, step_name
+from toroid.backends.llvm.runtime.executable import link, step_name
 from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.signature import Signature
-from toroid.checking import name_values
+from toroid.debug.checking import name_values
 from toroid.dialects import kernel
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import describe, position_of
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import describe, position_of
 from toroid.options import Options
-from toroid.passes.analyses import Counts, counts
-from toroid.passes.loop.analysis import nests
+from toroid.passes.analysis.nests import nests
+from toroid.passes.analysis.program import Counts, counts
 from toroid.running import run_passes
 from toroid.tools.limits import multiply_adds, stream
+from toroid.tuning.autotune import turn
 
 _CALLS, _ROUNDS, _TURN_SECONDS = 15, 15, 0.03
 

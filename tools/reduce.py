@@ -19,13 +19,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from toroid.checking import Checker
-from toroid.dialects import elem, loop, weights
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import BoundsError, CompileError, DivisionError, SizeError
-from toroid.dialects.text import to_text
-from toroid.dialects.types import BufferType, TileType, dtype_of
-from toroid.dialects.verify import verify
+from toroid.debug.checking import Checker
+from toroid.dialects import elem, loop
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import BoundsError, CompileError, DivisionError, SizeError
+from toroid.dialects.core.types import BufferType, TileType, dtype_of
+from toroid.dialects.io import weights
+from toroid.dialects.io.text import to_text
+from toroid.dialects.io.verify import verify
 from toroid.passes.extract import extracted
 from toroid.passes.loop.fusion_rewrite import tidy
 from toroid.passes.rewriting import erase, erase_unused, insert_before, is_used

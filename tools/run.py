@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from toroid import driver
-from toroid.autotune import turn
 from toroid.backends.runtime.arrays import NUMPY
-from toroid.compare import difference
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError
-from toroid.dialects.syntax import joined
-from toroid.dialects.text import parse
+from toroid.debug.compare import difference
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.syntax import joined
+from toroid.dialects.io.text import parse
 from toroid.options import Options
 from toroid.program import Program
 from toroid.tools.common import Parser, UsageError, example_arguments, exit_status, read_source, usable
 from toroid.tools.inputs import load_arguments
 from toroid.tools.profile import profile, race
+from toroid.tuning.autotune import turn
 
 _TIMING_SECONDS = 0.3
 

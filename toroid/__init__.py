@@ -6,9 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from toroid.backends.llvm.arena import release_memory
-    from toroid.dialects.errors import CompileError
-    from toroid.dialects.target import Gpu, Target
+    from toroid.backends.llvm.runtime.arena import release_memory
+    from toroid.dialects.core.errors import CompileError
+    from toroid.dialects.core.machines import Gpu, Target
     from toroid.driver import compile, from_torch, load
     from toroid.passes.choices import Choices
     from toroid.program import Program
@@ -18,14 +18,14 @@ __all__ = ["Choices", "CompileError", "Gpu", "Program", "Target", "compile", "fr
 # Imported on first use, so that nobody waits for PyTorch or LLVM who does not need them.
 _HOMES = {
     "Choices": "passes.choices",
-    "CompileError": "dialects.errors",
-    "Gpu": "dialects.target",
+    "CompileError": "dialects.core.errors",
+    "Gpu": "dialects.core.machines",
     "Program": "program",
-    "Target": "dialects.target",
+    "Target": "dialects.core.machines",
     "compile": "driver",
     "from_torch": "driver",
     "load": "driver",
-    "release_memory": "backends.llvm.arena",
+    "release_memory": "backends.llvm.runtime.arena",
 }
 
 

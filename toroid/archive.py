@@ -12,9 +12,9 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from toroid import store
-from toroid.dialects import text, weights
-from toroid.dialects.errors import CompileError
+from toroid.cache import store
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.io import text, weights
 
 FORMAT, VERSION = "toroid-program", 1
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 
-from toroid.dialects.errors import CompileError
-from toroid.dialects.subprograms import all_programs
-from toroid.dialects.target import Target
-from toroid.passes.context import FEATURES
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.machines import Target
+from toroid.dialects.core.subprograms import all_programs
+from toroid.dialects.core.target import FEATURES, target_of
 from toroid.passes.pipeline import CPU, TRITON, PipelineSpec
 
 if TYPE_CHECKING:
@@ -64,18 +64,18 @@ class Cpu(Destination):
     name, devices, pipeline = "cpu", ("cpu",), CPU
 
     def text(self, module: ModuleOp, machine: Target) -> str:
-        from toroid.backends.llvm.program import HostProgram, print_module
+        from toroid.backends.llvm.printing.program import HostProgram, print_module
 
         return "".join(print_module(HostProgram(program), machine) for program in all_programs(module))
 
     def generate(self, module: ModuleOp) -> list[bytes]:
         """Choices for another machine only shape the tiles: the code must run on this one."""
-        from toroid.backends.llvm.executable import objects_of
+        from toroid.backends.llvm.runtime.executable import objects_of
 
         return objects_of(module, Target.named("host"))
 
     def link(self, module: ModuleOp, code: Sequence[bytes]) -> Executable:
-        from toroid.backends.llvm.executable import link
+        from toroid.backends.llvm.runtime.executable import link
 
         return link(module, code)
 
@@ -83,18 +83,18 @@ class Cpu(Destination):
 class Triton(Destination):
     name, devices, pipeline = "triton", ("cuda",), TRITON
 
-    def text(self, module: ModuleOp, machine: Target) -> str:
-        from toroid.backends.triton.module import PythonModule
+    def text(self, module: ModuleOp, machine: Target | None = None) -> str:
+        from toroid.backends.triton.printing.module import PythonModule
 
         return PythonModule(module).source
 
     def generate(self, module: ModuleOp) -> list[bytes]:
-        from toroid.backends.triton.executable import source_of
+        from toroid.backends.triton.runtime.executable import source_of
 
         return [source_of(module).encode()]
 
     def link(self, module: ModuleOp, code: Sequence[bytes]) -> Executable:
-        from toroid.backends.triton.executable import TritonExecutable
+        from toroid.backends.triton.runtime.executable import TritonExecutable
 
         return TritonExecutable(module, code[0].decode())
 
@@ -106,6 +106,13 @@ class Interpreted(Destination):
         from toroid.backends.interpreter.executable import Interpreter
 
         return Interpreter(module)
+
+
+def code_text(backend: Destination, module: ModuleOp) -> str:
+    """What a backend prints, for the module's target. Triton needs no CPU, and so no LLVM to describe the host."""
+    if isinstance(backend, Triton):
+        return backend.text(module)
+    return backend.text(module, target_of(module).machine)
 
 
 BUILT_IN: Sequence[Destination] = (Cpu(), Triton(), Interpreted())

@@ -17,20 +17,23 @@ from xdsl.passes import ModulePass
 
 from toroid import cache
 from toroid.archive import read_archive
-from toroid.autotune import Autotuner
-from toroid.backends.triton.executable import require_triton, source_of
-from toroid.checking import Checker
-from toroid.dialects import graph, host, loop, text
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError, describe, position_of
-from toroid.dialects.subprograms import all_programs
-from toroid.dialects.verify import verify
+from toroid.backends.triton.runtime.executable import require_triton, source_of
+from toroid.debug.checking import Checker
+from toroid.dialects import graph, host, loop
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError, describe, position_of
+from toroid.dialects.core.subprograms import all_programs
+from toroid.dialects.core.target import retarget
+from toroid.dialects.io import text
+from toroid.dialects.io.verify import verify
 from toroid.options import Options, is_deterministic
 from toroid.passes import pipeline
-from toroid.passes.loop.bounds import CheckBounds
+from toroid.passes.context import stated_target
+from toroid.passes.loop.check_bounds import CheckBounds
 from toroid.program import Program
 from toroid.progress import Progress
 from toroid.running import rare_collections, run_passes, write_module
+from toroid.tuning.autotune import Autotuner
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -97,6 +100,7 @@ def build(
     options = options.on(Entry(module).device)
     if options.target == "triton":
         require_triton()
+    retarget(module, stated_target(options.heuristics, options.backend.features))
     if options.freeze:
         Entry(module).freeze()
     if key is None and cache.is_allowed(options):

@@ -4,18 +4,18 @@ from xdsl.passes import ModulePass
 
 from toroid.backend import Backend
 from toroid.dialects import elem, graph, host, kernel, loop
-from toroid.dialects.dtypes import DType
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import TensorType, layout_of
 from toroid.dialects.elem import constant_of
-from toroid.dialects.entry import Entry
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported
 from toroid.dialects.index import Expr
-from toroid.dialects.op import Op
-from toroid.dialects.types import TensorType, layout_of
 from toroid.extensions import lowering
-from toroid.passes.analyses import counts, dependences, liveness, ranges, reads, writes
+from toroid.passes.analysis.program import counts, dependences, liveness, ranges, reads, writes
 from toroid.passes.context import remark
-from toroid.passes.kernel.template import Template
 from toroid.passes.rewriting import replace, replace_results
+from toroid.passes.tiling.template import Template
 
 __all__ = [
     "Backend",

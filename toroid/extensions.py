@@ -20,10 +20,10 @@ from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 
 from toroid.backend import BUILT_IN, Backend, Destination
+from toroid.dialects.core.target import FEATURES
 from toroid.passes.choices import Choices
-from toroid.passes.context import FEATURES
-from toroid.passes.kernel.template import Template
 from toroid.passes.pipeline import PASSES, PipelineSpec, resolve
+from toroid.passes.tiling.template import Template
 
 ENTRY_POINTS = "toroid.extensions"
 

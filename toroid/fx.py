@@ -21,11 +21,11 @@ from toroid.backends.runtime.extern import ExternCall
 from toroid.backends.runtime.literals import literal_array
 from toroid.backends.runtime.signature import Signature, check_requirements
 from toroid.dialects import host, kernel
-from toroid.dialects.entry import Entry, build_module, defining_exprs
-from toroid.dialects.errors import CompileError
-from toroid.dialects.extern import Bindings
+from toroid.dialects.core.entry import Entry, build_module, defining_exprs
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.extern import Bindings
+from toroid.dialects.core.types import Layout, SizeType, layout_of
 from toroid.dialects.index import Atom, Call, Expr
-from toroid.dialects.types import Layout, SizeType, layout_of
 
 _FUNCTIONS = {"floordiv": operator.floordiv, "mod": operator.mod, "min": torch.sym_min, "max": torch.sym_max}
 

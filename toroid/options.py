@@ -17,9 +17,9 @@ from toroid.frontends.pytorch.policy import Policy
 from toroid.passes.choices import Choices
 from toroid.passes.context import PassContext, Remark, Tuner
 from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
-from toroid.passes.gpu.tile import TileForGpu
+from toroid.passes.gpu.tile_triton import TileForGpu
 from toroid.passes.host.bufferize import Bufferize
-from toroid.passes.host.inspect import InspectKernels
+from toroid.passes.host.inspect_kernels import InspectKernels
 from toroid.passes.pipeline import PipelineSpec
 
 
@@ -96,7 +96,6 @@ class Options:
             listener,
             dialects=self.extensions.dialects,
             templates=self.extensions.templates,
-            features=self.backend.features,
             may_call_libraries=self.fallback == "allow",
             tuner=tuner,
         )

@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import ModuleOp
 from toroid.backend import Destination
 from toroid.backends.runtime.arrays import NUMPY, Arrays, arrays_for
 from toroid.backends.runtime.signature import BoundCall, Executable, HandedOver, Signature
-from toroid.dialects.entry import Entry
-from toroid.dialects.target import Target
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.machines import Target
 from toroid.state import State
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from toroid.dialects import weights
-from toroid.dialects.errors import CompileError
-from toroid.dialects.text import to_text
-from toroid.dialects.verify import verify
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.io import weights
+from toroid.dialects.io.text import to_text
+from toroid.dialects.io.verify import verify
 from toroid.passes import pipeline
 from toroid.passes.context import PassContext
 

@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import NUMPY, arrays_for, torch_arrays
 from toroid.backends.runtime.literals import literal_array
-from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Bytes
-from toroid.dialects.types import layout_of
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Bytes
+from toroid.dialects.core.types import layout_of
 
 
 class State:

@@ -14,8 +14,8 @@ from torch.fx import GraphModule
 from toroid import cache
 from toroid.backends.runtime.arrays import torch_arrays
 from toroid.backends.runtime.signature import HandedOver
-from toroid.dialects.entry import Entry
-from toroid.dialects.verify import verify
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.io.verify import verify
 from toroid.driver import build, fall_back, revived
 from toroid.frontends.pytorch.aot import Boxed, Circumstances, compile_with_autograd
 from toroid.frontends.pytorch.fingerprint import graph_fingerprint

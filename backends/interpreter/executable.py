@@ -18,11 +18,11 @@ from toroid.backends.runtime.literals import literal_array
 from toroid.backends.runtime.results import delivered
 from toroid.backends.runtime.signature import Executable, Sizes, check_requirements, check_runs_on_cpu
 from toroid.dialects import graph, host, kernel, loop
-from toroid.dialects.boundary import AliasBase, LibraryCall, LiteralBase
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError
-from toroid.dialects.types import BufferType, SizeType, layout_of
-from toroid.dialects.verify import is_users
+from toroid.dialects.core.boundary import AliasBase, LibraryCall, LiteralBase
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.types import BufferType, SizeType, layout_of
+from toroid.dialects.io.verify import is_users
 
 
 class Interpreter(Executable):

@@ -11,11 +11,11 @@ from xdsl.ir import Operation
 from toroid.backends.interpreter.reductions import bisected, reduced, scanned, update
 from toroid.backends.runtime.signature import Sizes, check_requirements
 from toroid.dialects import elem, graph
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.functions import evaluate
-from toroid.dialects.errors import bounds_error, division_error
-from toroid.dialects.op import Op
-from toroid.dialects.types import dtype_of, layout_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.errors import bounds_error, division_error
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import dtype_of, layout_of
+from toroid.dialects.elem.functions import evaluate
 
 
 def run_graph_op(op: Operation, operands: Sequence[Any], sizes: Sizes) -> Sequence[Any]:

@@ -15,12 +15,12 @@ from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.signature import Sizes
 from toroid.backends.runtime.turns import Turns
 from toroid.dialects import elem, kernel
-from toroid.dialects.elementwise.functions import evaluate
-from toroid.dialects.errors import CompileError, bounds_error, division_error
+from toroid.dialects.core.errors import CompileError, bounds_error, division_error
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import dtype_of, layout_of, tile_of
+from toroid.dialects.elem.functions import evaluate
 from toroid.dialects.index import Expr
 from toroid.dialects.kernel import LANES, padded
-from toroid.dialects.op import yielded
-from toroid.dialects.types import dtype_of, layout_of, tile_of
 
 
 def run_kernel(function: kernel.FuncOp, buffers: Sequence[Any], sizes: Sizes, launch: Operation) -> None:

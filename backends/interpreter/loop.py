@@ -15,10 +15,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from toroid.backends.interpreter.reductions import bisected, reduced, scanned, update
 from toroid.backends.runtime.signature import Sizes
 from toroid.dialects import elem, loop
-from toroid.dialects.elementwise.functions import evaluate
-from toroid.dialects.errors import CompileError, bounds_error, division_error
-from toroid.dialects.op import yielded
-from toroid.dialects.types import dtype_of, layout_of
+from toroid.dialects.core.errors import CompileError, bounds_error, division_error
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import dtype_of, layout_of
+from toroid.dialects.elem.functions import evaluate
 
 
 @dataclass(frozen=True)

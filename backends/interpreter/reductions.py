@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.functions import ArrayEmitter
-from toroid.dialects.elementwise.reductions import REDUCTIONS, Reduction
-from toroid.dialects.elementwise.term import Term
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.functions import ArrayEmitter
+from toroid.dialects.elem.reductions import REDUCTIONS, Reduction
+from toroid.dialects.elem.term import Term
 
 
 def combined(reduction: Reduction, first: Sequence[Any], second: Sequence[Any], dtypes: Sequence[DType]) -> list[Any]:

@@ -16,19 +16,19 @@ from string import Template
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from toroid.backends.llvm import compiler
-from toroid.backends.llvm.executable import link, objects_of
-from toroid.backends.llvm.kernel import scratch_layout
-from toroid.backends.llvm.program import STATUS_COUNT, HostProgram, print_module
+from toroid.backends.llvm.printing.kernel import scratch_layout
+from toroid.backends.llvm.printing.program import STATUS_COUNT, HostProgram, print_module
+from toroid.backends.llvm.runtime import compiler
+from toroid.backends.llvm.runtime.executable import link, objects_of
 from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.literals import literal_array
 from toroid.dialects import host
-from toroid.dialects.boundary import LibraryCall
-from toroid.dialects.dtypes import DType
-from toroid.dialects.errors import CompileError
+from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.machines import Target
+from toroid.dialects.core.types import BufferType, Layout, layout_of
 from toroid.dialects.index import ZERO, Atom, Call, Expr
-from toroid.dialects.target import Target
-from toroid.dialects.types import BufferType, Layout, layout_of
 
 FORMAT = b"TOROIDW1"
 """Opens a file of weights. The SHA-256 of the code and the weights follows, and the first tensor is at byte 64."""

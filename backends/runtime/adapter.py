@@ -13,9 +13,9 @@ from toroid.backends.runtime.arrays import Arrays
 from toroid.backends.runtime.results import delivered
 from toroid.backends.runtime.signature import Executable, Sizes, check_requirements
 from toroid.dialects import graph, host
-from toroid.dialects.boundary import AliasBase
-from toroid.dialects.entry import Entry
-from toroid.dialects.types import SizeType, layout_of
+from toroid.dialects.core.boundary import AliasBase
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import SizeType, layout_of
 
 
 def _plain_results(entry: Entry) -> list[SSAValue]:

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.errors import BoundsError
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.errors import BoundsError
 
 Dims = tuple[int, ...]
 

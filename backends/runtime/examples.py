@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from toroid.backends.runtime.arrays import NUMPY
-from toroid.dialects.dtypes import DType
-from toroid.dialects.entry import Entry, defining_exprs
-from toroid.dialects.types import Layout, SizeType, layout_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry, defining_exprs
+from toroid.dialects.core.types import Layout, SizeType, layout_of
 
 
 def random_arguments(entry: Entry, given_sizes: Mapping[str, int] | None = None, seed: int = 0) -> list[Any]:

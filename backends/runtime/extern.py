@@ -8,9 +8,9 @@ from typing import Any
 
 from toroid.backends.runtime.arrays import Arrays, torch_arrays
 from toroid.backends.runtime.signature import Sizes
-from toroid.dialects.boundary import ExternBase
-from toroid.dialects.errors import CompileError
-from toroid.dialects.extern import FUNCTIONALISERS, Bindings
+from toroid.dialects.core.boundary import ExternBase
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.extern import FUNCTIONALISERS, Bindings
 
 
 class ExternCall:

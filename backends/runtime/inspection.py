@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.boundary import InspectBase
-from toroid.dialects.types import dtype_of
+from toroid.dialects.core.boundary import InspectBase
+from toroid.dialects.core.types import dtype_of
 
 
 def inspect(op: InspectBase, array: Any) -> None:

@@ -13,11 +13,19 @@ from toroid.backends.runtime.extern import ExternCall
 from toroid.backends.runtime.inspection import inspect
 from toroid.backends.runtime.prepared import Prepared
 from toroid.backends.runtime.signature import Executable, Signature
-from toroid.dialects.boundary import CollectiveBase, ExternBase, InspectBase, ItemBase, LibraryCall, SeedBase, WaitBase
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import size_error
-from toroid.dialects.subprograms import CondBase, ControlBase, ForBase, PrepareBase, WhileBase
-from toroid.dialects.types import layout_of
+from toroid.dialects.core.boundary import (
+    CollectiveBase,
+    ExternBase,
+    InspectBase,
+    ItemBase,
+    LibraryCall,
+    SeedBase,
+    WaitBase,
+)
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import size_error
+from toroid.dialects.core.subprograms import CondBase, ControlBase, ForBase, PrepareBase, WhileBase
+from toroid.dialects.core.types import layout_of
 
 Call = Callable[[Arrays, Sequence[Any], dict[str, int]], list[Any]]
 """It adds the sizes that the op binds."""

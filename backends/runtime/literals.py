@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.boundary import LiteralBase
-from toroid.dialects.types import layout_of
+from toroid.dialects.core.boundary import LiteralBase
+from toroid.dialects.core.types import layout_of
 
 
 def literal_array(op: LiteralBase) -> Any:

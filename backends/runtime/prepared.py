@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from toroid.backends.runtime.arrays import Arrays
-from toroid.dialects.types import Layout
+from toroid.dialects.core.types import Layout
 
 _WATCHED_BYTES = 256
 """From the start of each argument. Fused optimisers, batch norms and writes through `.data` leave the version alone."""

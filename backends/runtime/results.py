@@ -9,9 +9,9 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from toroid.backends.runtime.arrays import Arrays
 from toroid.backends.runtime.signature import Sizes
-from toroid.dialects.boundary import AliasBase
-from toroid.dialects.entry import Entry
-from toroid.dialects.types import SizeType, layout_of
+from toroid.dialects.core.boundary import AliasBase
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import SizeType, layout_of
 
 
 def delivered(

@@ -13,15 +13,15 @@ from numpy.lib.array_utils import byte_bounds
 from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import Arrays, Description, same_strides
-from toroid.dialects.boundary import LibraryCall
+from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.entry import Entry, defining_exprs
+from toroid.dialects.core.errors import CompileError, size_error
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.syntax import format_condition, joined
+from toroid.dialects.core.types import DEVICE_NAME, Layout, SizeType, layout_of
 from toroid.dialects.elem import AsmOp
-from toroid.dialects.entry import Entry, defining_exprs
-from toroid.dialects.errors import CompileError, size_error
 from toroid.dialects.index import Expr
 from toroid.dialects.kernel import ForeignBase
-from toroid.dialects.op import Op
-from toroid.dialects.syntax import format_condition, joined
-from toroid.dialects.types import DEVICE_NAME, Layout, SizeType, layout_of
 
 Sizes = Mapping[str, int]
 

@@ -22,6 +22,7 @@ Invariants:
 
 from xdsl.ir import Dialect
 
+from toroid.dialects.core.types import TileType
 from toroid.dialects.kernel.foreign import ForeignBase, ForeignOp
 from toroid.dialects.kernel.func import CallOp, ForOp, FuncOp, IfOp, Invocation, YieldOp, kernels_of
 from toroid.dialects.kernel.lanes import LANES, Lanewise, TileShape, fits, joined_shape, padded, shuffle_pattern
@@ -52,7 +53,6 @@ from toroid.dialects.kernel.tiles import (
     can_fail,
     reduced_type,
 )
-from toroid.dialects.types import TileType
 
 __all__ = [
     "LANES",

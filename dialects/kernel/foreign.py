@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def, var_result_def
 from xdsl.utils.exceptions import VerifyException
 
-from toroid.dialects.boundary import LibraryCall
-from toroid.dialects.fields import Indices, Ints, Text
-from toroid.dialects.op import require, require_types
-from toroid.dialects.types import TensorType
+from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.fields import Indices, Ints, Text
+from toroid.dialects.core.op import require, require_types
+from toroid.dialects.core.types import TensorType
 
 
 class ForeignBase(LibraryCall):

@@ -19,17 +19,17 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
-from toroid.dialects import op as base
-from toroid.dialects.control import IfBase
-from toroid.dialects.errors import CompileError
-from toroid.dialects.fields import Axes, Index, Int, Ints, Name, Names, count
+from toroid.dialects.core import op as base
+from toroid.dialects.core.control import IfBase
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.fields import Axes, Index, Int, Ints, Name, Names, count
+from toroid.dialects.core.op import Op, parse_block, require, require_types, types_of, yielded
+from toroid.dialects.core.syntax import parse_expr, parse_name, parse_parenthesised, parse_value, write
+from toroid.dialects.core.types import BufferType, TensorType, TileType, layout_of, names_in
 from toroid.dialects.index import Expr
 from toroid.dialects.kernel.lanes import LANES, Lanewise, TileShape, fits
 from toroid.dialects.kernel.memory import AtomicOp, StoreOp, SyncOp
 from toroid.dialects.kernel.tiles import BindIndexOp
-from toroid.dialects.op import Op, parse_block, require, require_types, types_of, yielded
-from toroid.dialects.syntax import parse_expr, parse_name, parse_parenthesised, parse_value, write
-from toroid.dialects.types import BufferType, TensorType, TileType, layout_of, names_in
 
 
 @irdl_op_definition

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import tile_of
 from toroid.dialects.index import Expr
-from toroid.dialects.op import Op
-from toroid.dialects.types import tile_of
 
 LANES = ("lane0", "lane1", "lane2")
 

@@ -15,14 +15,14 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from toroid.dialects import op as base
-from toroid.dialects.dtypes import DType
-from toroid.dialects.fields import Conditions, Index, Indices, Int, Ints, Name
+from toroid.dialects.core import op as base
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.fields import Conditions, Index, Indices, Int, Ints, Name
+from toroid.dialects.core.op import Op, require
+from toroid.dialects.core.syntax import parse_expr, parse_value, write
+from toroid.dialects.core.types import BufferType, TileType, dtype_of, layout_of
 from toroid.dialects.index import Expr
 from toroid.dialects.kernel.lanes import LANES, Lanewise, TileShape
-from toroid.dialects.op import Op, require
-from toroid.dialects.syntax import parse_expr, parse_value, write
-from toroid.dialects.types import BufferType, TileType, dtype_of, layout_of
 
 LINE_BYTES = 64
 

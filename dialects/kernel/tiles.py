@@ -17,14 +17,14 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from toroid.dialects.control import BindIndexBase, CheckDivisorBase
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.reductions import Reduction, reduction_named
-from toroid.dialects.fields import Axes, Conditions, Index, Int, Kind, Names
+from toroid.dialects.core.control import BindIndexBase, CheckDivisorBase
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.fields import Axes, Conditions, Index, Int, Kind, Names
+from toroid.dialects.core.op import Op, require, require_types
+from toroid.dialects.core.syntax import parse_value, write
+from toroid.dialects.core.types import TileType, dtype_of, format_type, tile_of
+from toroid.dialects.elem.reductions import Reduction, reduction_named
 from toroid.dialects.kernel.lanes import LANES, Lanewise, fits, padded
-from toroid.dialects.op import Op, require, require_types
-from toroid.dialects.syntax import parse_value, write
-from toroid.dialects.types import TileType, dtype_of, format_type, tile_of
 
 
 @irdl_op_definition

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils._pytree import tree_leaves
 
 from toroid.dialects import graph
-from toroid.dialects.elementwise.term import Term
+from toroid.dialects.elem.term import Term
 from toroid.frontends.pytorch.externs import call_extern
 from toroid.frontends.pytorch.operators import Operators
 

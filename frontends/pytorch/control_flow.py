@@ -11,11 +11,11 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from toroid.dialects import graph
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Unsupported
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import TensorType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Unsupported
 from toroid.dialects.index import Expr
-from toroid.dialects.types import TensorType
 from toroid.frontends.pytorch.externs import result_layouts
 from toroid.frontends.pytorch.operators import Operators
 from toroid.frontends.pytorch.scalars import read_item, truth_tensor

@@ -14,11 +14,11 @@ from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
 
 from toroid.dialects import graph, host
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.types import TensorType, layout_of
 from toroid.dialects.index import Expr
-from toroid.dialects.types import TensorType, layout_of
-from toroid.dialects.verify import verify
+from toroid.dialects.io.verify import verify
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
 from toroid.frontends.pytorch.metadata import bytes_of
 from toroid.frontends.pytorch.policy import Policy

@@ -11,13 +11,13 @@ from torch.utils._pytree import tree_leaves
 from xdsl.ir import BlockArgument
 
 from toroid.dialects import graph
-from toroid.dialects.boundary import ExternBase
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.extern import format_size
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, shape_of
+from toroid.dialects.core.boundary import ExternBase
+from toroid.dialects.core.extern import format_size
+from toroid.dialects.core.syntax import joined
+from toroid.dialects.core.types import Layout, TensorType, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, shape_of
 from toroid.dialects.index import minimum
-from toroid.dialects.syntax import joined
-from toroid.dialects.types import Layout, TensorType, layout_of
 from toroid.frontends.pytorch.metadata import Symbols, canonical
 from toroid.frontends.pytorch.operators import Operators
 

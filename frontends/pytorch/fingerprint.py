@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
-from toroid.dialects.errors import describe, position_of
+from toroid.dialects.core.errors import describe, position_of
 from toroid.frontends.pytorch.metadata import location_of
 
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.layout, torch.memory_format)

@@ -20,13 +20,13 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, graph, host
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.entry import Entry, build_module
-from toroid.dialects.extern import FUNCTIONALISERS
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry, build_module
+from toroid.dialects.core.extern import FUNCTIONALISERS
+from toroid.dialects.core.types import Layout, SizeType, TensorType, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported
 from toroid.dialects.index import ZERO, Expr
-from toroid.dialects.types import Layout, SizeType, TensorType, layout_of
 from toroid.frontends.pytorch.collectives import is_collective, lower_collective
 from toroid.frontends.pytorch.control_flow import PLANS, Body, lower_control
 from toroid.frontends.pytorch.externs import call_extern

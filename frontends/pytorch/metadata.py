@@ -14,14 +14,14 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.entry import DEFAULT_HINT
-from toroid.dialects.errors import source_location
-from toroid.dialects.graph_builder import Unsupported
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import DEFAULT_HINT
+from toroid.dialects.core.errors import source_location
+from toroid.dialects.core.types import Layout, SizeType, TensorType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Unsupported
 from toroid.dialects.index import Atom, Call, Expr
 from toroid.dialects.index.symbolic import from_sympy, is_opaque, symbol_name
-from toroid.dialects.types import Layout, SizeType, TensorType
 
 DTYPES = {getattr(torch, dtype.full_name): dtype for dtype in DType}
 

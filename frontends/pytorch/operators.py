@@ -19,10 +19,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from toroid.dialects import graph
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported
-from toroid.dialects.types import TensorType, layout_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import TensorType, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported
 from toroid.frontends.pytorch.decompositions import decompositions
 from toroid.frontends.pytorch.foreach import foreach_decomposition
 from toroid.frontends.pytorch.lowerings import LOWERINGS

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, rank_of, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, rank_of, shape_of
 
 Precondition = Callable[[GraphBuilder, Term], Term]
 """Gives where an argument's elements are acceptable."""

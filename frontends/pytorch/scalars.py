@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from toroid.dialects import graph
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, rank_of
 from toroid.dialects.index import Expr, maximum
 from toroid.dialects.index.symbolic import is_opaque
 from toroid.frontends.pytorch.lowerings.groups import runs

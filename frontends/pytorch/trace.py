@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from xdsl.dialects.builtin import ModuleOp
 
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError
-from toroid.dialects.verify import verify
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.io.verify import verify
 from toroid.frontends.pytorch.decompositions import while_tracing
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
 from toroid.frontends.pytorch.policy import Policy

@@ -15,8 +15,8 @@ import torch
 from xdsl.ir import BlockArgument
 
 from toroid.dialects import kernel
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Unsupported
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Unsupported
 from toroid.dialects.index import Expr
 from toroid.frontends.pytorch.operators import Operators
 

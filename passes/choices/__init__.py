@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from toroid.dialects.target import Gpu, Target
+from toroid.dialects.core.machines import Gpu, Target
 from toroid.passes.choices.cpu import CpuChoices, MatmulBlocking, MatmulShape
 from toroid.passes.choices.gpu import GpuChoices, GpuTile, ReductionForm, ReductionShape
 

@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from toroid.dialects.target import Target
+from toroid.dialects.core.machines import Target
 
 
 @dataclass(frozen=True)

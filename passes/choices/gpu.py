@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from toroid.dialects.target import Gpu
+from toroid.dialects.core.machines import Gpu
 from toroid.passes.choices.cpu import MatmulShape
 
 ReductionForm = Literal["persistent", "looped", "split", "cooperative"]

@@ -7,16 +7,16 @@ from dataclasses import replace
 from xdsl.ir import Block, SSAValue
 
 from toroid.dialects import elem, kernel, loop
-from toroid.dialects.dtypes import DType
-from toroid.dialects.fields import Axis
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.fields import Axis
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
 from toroid.dialects.kernel import LANES
-from toroid.dialects.op import yielded
-from toroid.dialects.types import dtype_of
 from toroid.passes.builder import Values
-from toroid.passes.kernel.builder import Scope
-from toroid.passes.kernel.sweep import Sweep
-from toroid.passes.kernel.tiler import Tiler
+from toroid.passes.tiling.builder import Scope
+from toroid.passes.tiling.sweep import Sweep
+from toroid.passes.tiling.tiler import Tiler
 
 
 def along(scope: Scope, axis: Axis, start: Expr, size: int, lane: int) -> Scope:

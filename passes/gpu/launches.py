@@ -28,8 +28,8 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from toroid.dialects import host
-from toroid.dialects.entry import Entry
-from toroid.dialects.op import Op
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.op import Op
 from toroid.passes.rewriting import insert_before, replace
 
 

@@ -14,22 +14,22 @@ from typing import ClassVar
 from xdsl.ir import Block
 
 from toroid.dialects import kernel, loop
-from toroid.dialects.dtypes import DType
-from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axis, count
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import ZERO, Expr
 from toroid.dialects.kernel import LANES
-from toroid.dialects.types import dtype_of, layout_of
+from toroid.passes.analysis.contractions import Product
+from toroid.passes.analysis.nests import accesses, runs_along_memory, typical_step, unit_axes, work
 from toroid.passes.choices import Choices, GpuTile, ReductionForm, ReductionShape
 from toroid.passes.choices.gpu import power_of_two_above
-from toroid.passes.context import PassContext, supports
+from toroid.passes.context import PassContext, choices_of, supports
 from toroid.passes.gpu.dot import along, factors, tile_of_product
 from toroid.passes.gpu.strips import StripTiler, steps_of, strip_rows
 from toroid.passes.gpu.tiler import GpuTiler, placed
-from toroid.passes.kernel.grid import Grid
-from toroid.passes.kernel.template import Site, Template, offers
-from toroid.passes.loop.analysis import accesses, runs_along_memory, typical_step, unit_axes, work
-from toroid.passes.loop.products import Product
+from toroid.passes.tiling.grid import Grid
+from toroid.passes.tiling.template import Site, Template, offers
 
 _LONGEST_SERIAL_LOOP = 9
 """A loop of up to this many steps, such as a pooling window, runs in each lane and not across them."""
@@ -71,14 +71,14 @@ class Schedule(ABC):
 
 
 def schedule_for(nest: loop.NestOp, entry: Entry, context: PassContext, *, deterministic: bool) -> Schedule:
-    choices = context.choices
+    choices = choices_of(context, entry.func)
     special: list[Schedule] = [FromTemplate(nest, entry, choices, each) for each in context.templates]
     special += (
         []
         if any(op.may_collide for op in nest.updates())
         else [Matmul(nest, entry, choices), Strips(nest, entry, choices)]
     )
-    if supports(context, "templates") and (found := next((each for each in special if each.tiles), None)):
+    if supports(entry.func, "templates") and (found := next((each for each in special if each.tiles), None)):
         return found
     if updates := [op for op in nest.updates() if op.may_collide]:
         racing = not deterministic and all(map(_may_race, updates)) and not any(map(_is_ordered, nest.walk()))

@@ -12,18 +12,18 @@ from collections.abc import Mapping
 from xdsl.ir import Operation, SSAValue
 
 from toroid.dialects import loop
-from toroid.dialects.dtypes import DType
-from toroid.dialects.fields import Axis, count
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import Expr
-from toroid.dialects.types import dtype_of, layout_of
+from toroid.passes.analysis.contractions import Product
+from toroid.passes.analysis.nests import accesses, has_inner_loops
 from toroid.passes.builder import Values
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.gpu.dot import tile_of_product
 from toroid.passes.gpu.tiler import GpuBuilder, GpuTiler
-from toroid.passes.kernel.builder import Scope
-from toroid.passes.kernel.sweep import Sweep
-from toroid.passes.loop.analysis import accesses, has_inner_loops
-from toroid.passes.loop.products import Product
+from toroid.passes.tiling.builder import Scope
+from toroid.passes.tiling.sweep import Sweep
 
 _SMALLEST_DOT = 16
 

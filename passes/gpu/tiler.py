@@ -13,18 +13,18 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from toroid.dialects import kernel, loop
-from toroid.dialects.dtypes import DType
-from toroid.dialects.fields import Axis, count
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.types import BufferType, Layout, dtype_of, layout_of
 from toroid.dialects.index import ZERO, Expr, ExprLike
 from toroid.dialects.kernel import LANES
-from toroid.dialects.types import BufferType, Layout, dtype_of, layout_of
+from toroid.passes.analysis.nests import delinearised
 from toroid.passes.builder import Values
-from toroid.passes.kernel.builder import KernelBuilder, Scope, stays_inside
-from toroid.passes.kernel.inner_loop import InnerLoop, across_lanes
-from toroid.passes.kernel.sweep import Sweep
-from toroid.passes.kernel.tiler import Tiler
-from toroid.passes.loop.analysis import delinearised
 from toroid.passes.rewriting import erase
+from toroid.passes.tiling.builder import KernelBuilder, Scope, stays_inside
+from toroid.passes.tiling.inner_loop import InnerLoop, across_lanes
+from toroid.passes.tiling.sweep import Sweep
+from toroid.passes.tiling.tiler import Tiler
 
 
 def placed(axes: Sequence[Axis], scope: Scope, flat: Expr) -> Scope:

@@ -20,9 +20,9 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from toroid.dialects import elem, graph, loop
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import Ranges
-from toroid.dialects.types import dtype_of, layout_of
 from toroid.passes.rewriting import insert_before, replace_results
 
 Rule = Callable[[Operation], Operation | SSAValue | None]

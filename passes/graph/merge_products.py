@@ -21,11 +21,11 @@ from xdsl.ir import BlockArgument, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import graph
-from toroid.dialects.dtypes import DType
-from toroid.dialects.entry import Entry
-from toroid.dialects.graph_builder import GraphBuilder
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import dtype_of
+from toroid.dialects.graph.builder import GraphBuilder
 from toroid.dialects.index import ZERO
-from toroid.dialects.types import dtype_of
 from toroid.passes.choices import MatmulShape
 from toroid.passes.context import choices_of, remark
 from toroid.passes.dce import erase_unused_tensors
@@ -54,7 +54,7 @@ class MergeProducts(ModulePass):
             fixed = entry.is_frozen and all(
                 x in frozen or not isinstance(x, BlockArgument) for x in map(_weight, group)
             )
-            if choices_of(ctx).merges_products(shapes, fixed, self.gpu):
+            if choices_of(ctx, op).merges_products(shapes, fixed, self.gpu):
                 remark(ctx, group[0], f"merged with {len(group) - 1} more products of the same operand")
                 _merge(group, entry)
         erase_unused_tensors(entry.block)

@@ -19,13 +19,13 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from toroid.dialects import graph
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.reductions import Reduction
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.entry import Entry
-from toroid.dialects.graph_builder import GraphBuilder, rank_of, replaced, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.elem.reductions import Reduction
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, rank_of, replaced, shape_of
 from toroid.dialects.index import ZERO, Expr, product
-from toroid.dialects.types import layout_of
 from toroid.passes.context import remark, supports
 from toroid.passes.rewriting import replace_results
 
@@ -44,7 +44,7 @@ class RouteAround(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
         for each in entry.block.ops:
-            if missing := [name for name in _needs(each) if name in self.lacking or not supports(ctx, name)]:
+            if missing := [name for name in _needs(each) if name in self.lacking or not supports(op, name)]:
                 remark(ctx, each, f"expanded, for want of the feature {missing[0]}")
                 builder = GraphBuilder.before(each, entry)
                 terms = zip(_expanded(builder, each), each.results, strict=True)

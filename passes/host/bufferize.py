@@ -23,12 +23,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from toroid.dialects import graph, host, kernel
-from toroid.dialects.boundary import LibraryCall
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError
-from toroid.dialects.memory_plan import spare_arguments
-from toroid.dialects.op import Op
-from toroid.dialects.types import BufferType, Layout, TensorType, layout_of
+from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import BufferType, Layout, TensorType, layout_of
+from toroid.dialects.host.memory_plan import spare_arguments
 from toroid.passes.context import supports
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
@@ -63,7 +63,7 @@ class Bufferize(ModulePass):
         types = [*entry.block.arg_types, *(t for each in entry.block.ops for t in each.result_types)]
         if any(isinstance(each, TensorType) for each in types):
             _drop_barriers(entry)
-            _Bufferizer(entry, in_place=supports(ctx, "in-place")).run()
+            _Bufferizer(entry, in_place=supports(op, "in-place")).run()
             _free_after_last_use(entry)
 
 

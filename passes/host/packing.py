@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from toroid.dialects.memory_plan import Life, largest_live_set
+from toroid.dialects.host.memory_plan import Life, largest_live_set
 
 _ORDERS: tuple[Callable[[Life, int], tuple[int, int]], ...] = (
     lambda life, size: (-size, life.first),

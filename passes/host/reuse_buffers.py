@@ -21,11 +21,11 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import host
-from toroid.dialects.boundary import LibraryCall
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.host.memory_plan import Life, MemoryPlan, spare_arguments
 from toroid.dialects.index import ZERO, Expr
-from toroid.dialects.memory_plan import Life, MemoryPlan, spare_arguments
-from toroid.dialects.types import layout_of
 from toroid.passes.host.packing import Shelf, packed
 from toroid.passes.rewriting import replace
 

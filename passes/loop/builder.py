@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from xdsl.ir import Attribute, Block, SSAValue
 
 from toroid.dialects import elem, loop
-from toroid.dialects.dtypes import DType
-from toroid.dialects.fields import Axis
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.fields import Axis
+from toroid.dialects.core.op import types_of
+from toroid.dialects.core.types import Layout, TensorType, TileType, dtype_of
 from toroid.dialects.index import Expr, Ranges, simplify
-from toroid.dialects.op import types_of
-from toroid.dialects.types import Layout, TensorType, TileType, dtype_of
 from toroid.passes.builder import BlockBuilder, Values
 from toroid.passes.rewriting import erase_unused
 

@@ -20,13 +20,13 @@ from xdsl.ir import Block, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import graph, loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axis
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axis
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import layout_of
 from toroid.dialects.index import ZERO, Expr, Ranges
-from toroid.dialects.op import yielded
-from toroid.dialects.types import layout_of
+from toroid.passes.analysis.nests import nests
 from toroid.passes.context import remark
-from toroid.passes.loop.analysis import nests
 from toroid.passes.loop.builder import Index, NestBuilder
 from toroid.passes.loop.copier import Copier
 from toroid.passes.loop.redirect import may_redirect, redirected

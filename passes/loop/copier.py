@@ -11,11 +11,11 @@ from typing import Self
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axis
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axis
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import Expr
-from toroid.dialects.op import yielded
-from toroid.dialects.types import dtype_of, layout_of
 from toroid.passes.builder import Values
 from toroid.passes.loop.builder import Index, NestBuilder, index_of
 

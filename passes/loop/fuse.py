@@ -21,17 +21,17 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import graph, loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import fused_location
-from toroid.dialects.fields import count
-from toroid.dialects.types import layout_of
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import fused_location
+from toroid.dialects.core.fields import count
+from toroid.dialects.core.types import layout_of
+from toroid.passes.analysis.nests import nests
+from toroid.passes.analysis.timeline import Meeting, Timeline
 from toroid.passes.choices import FusionCandidate
 from toroid.passes.context import choices_of, remark
-from toroid.passes.loop.analysis import nests
-from toroid.passes.loop.cost import fusion_candidate
+from toroid.passes.loop.fusion_cost import fusion_candidate
 from toroid.passes.loop.fusion_legality import Match, Refusal, match
 from toroid.passes.loop.fusion_rewrite import fused, tidy
-from toroid.passes.loop.placement import Meeting, Timeline
 from toroid.passes.rewriting import erase, insert_before
 from toroid.passes.tuning import fastest, is_tuning, unchanged
 
@@ -80,7 +80,7 @@ class _Proposal:
 
 class _Fuser:
     def __init__(self, options: Fuse, entry: Entry, context: Context) -> None:
-        self.options, self.entry, self.context, self.choices = options, entry, context, choices_of(context)
+        self.options, self.entry, self.context, self.choices = options, entry, context, choices_of(context, entry.func)
         self.timeline = Timeline(entry)
         self.readers: dict[SSAValue, deque[loop.NestOp]] = defaultdict(lambda: deque(maxlen=_SIBLINGS_TRIED))
         self.created: set[loop.NestOp] = set()

@@ -26,21 +26,21 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import fused_location
-from toroid.dialects.fields import Axis, count
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import fused_location
+from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.types import Layout, layout_of
 from toroid.dialects.index import Expr, Ranges, minimum, simplify
-from toroid.dialects.types import Layout, layout_of
+from toroid.passes.analysis.contractions import Product
+from toroid.passes.analysis.nests import accesses, loads_by_tensor, nests
+from toroid.passes.analysis.timeline import Timeline
 from toroid.passes.builder import Values
 from toroid.passes.context import choices_of, remark, supports
+from toroid.passes.cpu.pack_operands import pack
 from toroid.passes.dce import erase_unused_tensors
-from toroid.passes.loop.analysis import accesses, loads_by_tensor, nests
 from toroid.passes.loop.builder import Index, NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
 from toroid.passes.loop.fusion_legality import Refusal, determines, writer_positions
-from toroid.passes.loop.pack import pack
-from toroid.passes.loop.placement import Timeline
-from toroid.passes.loop.products import Product
 from toroid.passes.rewriting import erase, is_used
 
 _ROW = "$row"
@@ -56,9 +56,9 @@ class FuseProducts(ModulePass):
     gpu: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices = Entry(op), choices_of(ctx)
+        entry, choices = Entry(op), choices_of(ctx, op)
         timeline = Timeline(entry)
-        for nest in nests(entry) if supports(ctx, "templates") else ():
+        for nest in nests(entry) if supports(op, "templates") else ():
             if (last := Product.of(nest)) is None or not (members := _chain(last, timeline)):
                 continue
             second, firsts = last.shape(entry), list(filter(None, map(Product.of, members[:-1])))

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toroid.dialects import loop
-from toroid.dialects.fields import Axis, count
+from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.types import dense_strides, layout_of
 from toroid.dialects.index import ZERO, Expr, Ranges, product, simplify
-from toroid.dialects.types import dense_strides, layout_of
-from toroid.passes.loop.analysis import digits, has_inner_loops, loads_by_tensor
+from toroid.passes.analysis.nests import digits, has_inner_loops, loads_by_tensor
 
 Pair = tuple[loop.Access, loop.LoadOp]
 """Two accesses to one tensor: in the first nest, and in the second."""

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from toroid.dialects import loop
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import Layout, layout_of
 from toroid.dialects.index import Expr
-from toroid.dialects.op import yielded
-from toroid.dialects.types import Layout, layout_of
+from toroid.passes.analysis.nests import accesses
 from toroid.passes.builder import Values
-from toroid.passes.loop.analysis import accesses
 from toroid.passes.loop.builder import Index, NestBuilder
 from toroid.passes.loop.copier import Copier
 from toroid.passes.loop.fusion_legality import Match

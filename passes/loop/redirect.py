@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xdsl.ir import OpResult, SSAValue
 
 from toroid.dialects import loop
-from toroid.dialects.entry import Entry
+from toroid.dialects.core.entry import Entry
 from toroid.passes.loop.builder import Index, NestBuilder
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import insert_before

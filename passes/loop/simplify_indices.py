@@ -18,9 +18,9 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.op import Op
-from toroid.passes.loop.analysis import nests
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.op import Op
+from toroid.passes.analysis.nests import nests
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import replace
 

@@ -16,15 +16,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axis
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axis
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import dense_strides
 from toroid.dialects.index import Expr, Ranges, simplify
-from toroid.dialects.op import Op
-from toroid.dialects.types import dense_strides
+from toroid.passes.analysis.nests import evaluated_exprs, nests, ranges_of
 from toroid.passes.builder import Values
 from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of
-from toroid.passes.loop.analysis import evaluated_exprs, nests, ranges_of
 from toroid.passes.loop.builder import NestBuilder
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import replace
@@ -42,7 +42,7 @@ class SplitAxes(ModulePass):
     name = "split-axes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices = Entry(op), choices_of(ctx)
+        entry, choices = Entry(op), choices_of(ctx, op)
         for nest in nests(entry):
             for _ in range(_MOST_ROUNDS if nest.contraction() is None and not nest.has_inner_contraction() else 0):
                 if not (parts := _plan(nest, entry, choices)):

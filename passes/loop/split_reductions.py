@@ -17,15 +17,15 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
-from toroid.dialects.entry import Entry
-from toroid.dialects.fields import Axes, Axis, count
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axes, Axis, count
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import TensorType, dense_strides, dtype_of
 from toroid.dialects.index import Expr
-from toroid.dialects.op import yielded
-from toroid.dialects.types import TensorType, dense_strides, dtype_of
+from toroid.passes.analysis.nests import nests, runs_along_memory
 from toroid.passes.builder import Values
 from toroid.passes.choices import ReductionShape
 from toroid.passes.context import choices_of
-from toroid.passes.loop.analysis import nests, runs_along_memory
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import insert_before, replace
@@ -44,7 +44,7 @@ class SplitReductions(ModulePass):
     gpu: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices = Entry(op), choices_of(ctx)
+        entry, choices = Entry(op), choices_of(ctx, op)
         for nest in nests(entry):
             if (reduction := only_reduction(nest)) is None:
                 continue

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import toroid
-from toroid.records import Records
+from toroid.tuning.records import Records
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent for path in HERE.glob("*/interface.json"))

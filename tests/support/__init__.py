@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from xdsl.passes import ModulePass
 
 import toroid
-from toroid.dialects.text import parse, to_text
+from toroid.dialects.io.text import parse, to_text
 from toroid.passes.pipeline import CPU
 
 MACHINES = ["avx2", "avx512", "neon"]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from toroid.dialects.core.target import retarget
 from toroid.running import rare_collections
 from toroid.tools import importer
 from toroid.tools.common import Parser, Setup, UsageError, exit_status, read_source, refuse_to_overwrite, write_output
@@ -25,6 +26,7 @@ def _main(argv: Sequence[str] | None) -> int:
     with rare_collections():
         if importer.is_program(args.source):
             module = importer.imported(args.source, args.input, args.load)
+            retarget(module, setup.target)
         else:
             name, text = read_source(args.source)
             module = setup.parse(text, name)

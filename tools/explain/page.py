@@ -12,8 +12,9 @@ from importlib import resources
 from itertools import pairwise
 from string import Template
 
+from toroid.backend import code_text
 from toroid.dialects import kernel
-from toroid.dialects.errors import CompileError
+from toroid.dialects.core.errors import CompileError
 from toroid.tools.common import Setup
 from toroid.tools.explain.pictures import graph_picture, memory_picture
 from toroid.tools.explain.record import Line, Recording, Stage, origins
@@ -93,7 +94,7 @@ class Page:
         self.recording.restore_locations()
         backend = "triton" if any(each.name == "tile-triton" for each in setup.passes) else "cpu"
         try:
-            text = setup.extensions.backends[backend].text(module, setup.machine)
+            text = code_text(setup.extensions.backends[backend], module)
         except CompileError as error:
             yield f"<p>No code can be generated: {escape(error.message)}</p>"
             return

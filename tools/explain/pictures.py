@@ -10,10 +10,10 @@ from html import escape
 from xdsl.ir import Operation, OpResult
 
 from toroid.dialects import kernel, loop
-from toroid.dialects.boundary import LibraryCall
-from toroid.dialects.entry import Entry
-from toroid.dialects.memory_plan import MemoryPlan
-from toroid.dialects.types import format_type, layout_of
+from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import format_type, layout_of
+from toroid.dialects.host.memory_plan import MemoryPlan
 from toroid.passes.rewriting import tensors_read
 from toroid.tools.explain.record import Recording, origins
 

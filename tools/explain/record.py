@@ -17,11 +17,11 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
-from toroid.checking import name_values
-from toroid.dialects import weights
-from toroid.dialects.entry import Entry
-from toroid.dialects.errors import CompileError, describe, position_of, positions_of, source_location
-from toroid.dialects.verify import verify
+from toroid.debug.checking import name_values
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import CompileError, describe, position_of, positions_of, source_location
+from toroid.dialects.io import weights
+from toroid.dialects.io.verify import verify
 from toroid.passes.context import Remark
 from toroid.running import apply
 from toroid.tools.common import Setup

@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from typing import get_args
 
-from toroid.dialects.target import MACHINES
+from toroid.dialects.core.machines import MACHINES
 from toroid.passes.choices import (
     Choices,
     FusionCandidate,

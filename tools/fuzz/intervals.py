@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.functions import FUNCTIONS, evaluate
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.functions import FUNCTIONS, evaluate
 
 _APPROXIMATE = frozenset(
     {"exp", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf", "erfc", "atan", "sin", "cos", "pow"}

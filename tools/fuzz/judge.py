@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 import toroid
 from toroid.backends.runtime.arrays import torch_arrays
 from toroid.dialects import graph
-from toroid.dialects.target import MACHINES
+from toroid.dialects.core.machines import MACHINES
 from toroid.tools.fuzz.choices import ErraticChoices
 from toroid.tools.fuzz.eager import Eager
 from toroid.tools.fuzz.intervals import Interval

@@ -14,8 +14,8 @@ from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.literals import literal_array
 from toroid.backends.runtime.results import delivered
 from toroid.dialects import elem, graph
-from toroid.dialects.entry import Entry
-from toroid.dialects.types import dtype_of, layout_of
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.tools.fuzz.intervals import Interval, applied
 from toroid.tools.fuzz.sums import combined, contracted
 

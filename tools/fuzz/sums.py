@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toroid.dialects.dtypes import DType
+from toroid.dialects.core.dtypes import DType
 from toroid.tools.fuzz.intervals import Interval
 
 Combine = Callable[[np.ufunc, list[Any]], Any]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import Shape, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.dialects.index import ONE, Expr, product
-from toroid.dialects.types import Shape, layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 from toroid.frontends.pytorch.lowerings.pooling import position_of_largest
 from toroid.frontends.pytorch.lowerings.scatters import scattered

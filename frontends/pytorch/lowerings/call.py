@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported
-from toroid.dialects.types import Layout, Shape
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import Layout, Shape
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported
 
 Lowering = Callable[..., Term | Sequence[Term]]
 LoweringT = TypeVar("LoweringT", bound=Lowering)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, Unsupported, rank_of, shape_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Operand, Unsupported, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
+from toroid.dialects.core.types import Shape, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
 from toroid.dialects.index import ONE, Expr, product
-from toroid.dialects.types import Shape, layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
 from toroid.dialects.index import Expr, product
-from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed, fixed_number, wrapped
 from toroid.frontends.pytorch.lowerings.scatters import scattered
 from toroid.frontends.pytorch.lowerings.sorting import along, order_of

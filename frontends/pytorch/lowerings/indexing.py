@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import Shape, dense_strides, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, rank_of, shape_of
 from toroid.dialects.index import Expr, product
-from toroid.dialects.types import Shape, dense_strides, layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.term import Term
 
 
 def _mirrored(bits: Term) -> Term:

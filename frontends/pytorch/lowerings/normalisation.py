@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, rank_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Operand, rank_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()

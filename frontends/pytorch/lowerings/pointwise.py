@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, Unsupported, rank_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Operand, Unsupported, rank_of
 from toroid.frontends.pytorch.lowerings.call import Call, Lowering, Registry
 from toroid.frontends.pytorch.metadata import dtype_for
 

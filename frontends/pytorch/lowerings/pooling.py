@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from toroid.dialects.dtypes import DType, Number
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, rank_of, shape_of
-from toroid.dialects.types import Shape, as_exprs, layout_of
+from toroid.dialects.core.dtypes import DType, Number
+from toroid.dialects.core.types import Shape, as_exprs, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, rank_of, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, Unsupported
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Operand, Unsupported
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()

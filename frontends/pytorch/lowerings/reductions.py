@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, Unsupported, rank_of, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Operand, Unsupported, rank_of, shape_of
 from toroid.dialects.index import product
-from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 
 lowers = Registry()

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, replaced, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, replaced, shape_of
 from toroid.dialects.index import Expr
-from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 
 lowers = Registry()

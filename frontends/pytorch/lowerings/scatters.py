@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import Shape, layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
 from toroid.dialects.index import ONE
-from toroid.dialects.types import Shape, layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 from toroid.frontends.pytorch.lowerings.indexing import advanced_sources, from_either_end, sole_mask
 from toroid.frontends.pytorch.lowerings.keys import from_key, to_key

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Operand, Unsupported, rank_of, replaced, shape_of
 from toroid.dialects.index import Expr
-from toroid.dialects.types import layout_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, wrapped
 from toroid.frontends.pytorch.lowerings.keys import to_key
 from toroid.frontends.pytorch.lowerings.pointwise import common_dtype

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.special.basics import equals, exp, log, sqrt
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import Operand, Unsupported
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.elem.special.basics import equals, exp, log, sqrt
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import Operand, Unsupported
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed
 from toroid.frontends.pytorch.lowerings.pointwise import elementwise, promoted
 

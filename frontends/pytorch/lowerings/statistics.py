@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from toroid.dialects.dtypes import DType
-from toroid.dialects.elementwise.term import Term
-from toroid.dialects.graph_builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
-from toroid.dialects.types import layout_of
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.graph.builder import GraphBuilder, Unsupported, rank_of, replaced, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry, fixed_number, wrapped
 from toroid.frontends.pytorch.lowerings.sorting import along, check_ties_are_rare, order_of
 

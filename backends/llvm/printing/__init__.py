@@ -1,0 +1,1 @@
+"""From kernel and host IR to LLVM text."""

@@ -1,0 +1,1 @@
+"""Compile LLVM text, link it into this process, and call it."""

@@ -1,0 +1,159 @@
+"""Call compiled code: allocate the results, run each stage, and run the extern ops between stages."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from toroid.backends.llvm.printing.kernel import Status
+from toroid.backends.llvm.printing.program import ENTRY_SYMBOL, FRAME_HEADER, STATUS_COUNT, HostProgram, print_parts
+from toroid.backends.llvm.runtime import arena, compiler
+from toroid.backends.llvm.runtime.slots import UNKNOWN, SlotLayout
+from toroid.backends.llvm.runtime.threads import parallel_for
+from toroid.backends.runtime.arrays import Arrays
+from toroid.backends.runtime.library import library_calls
+from toroid.backends.runtime.literals import literal_array
+from toroid.backends.runtime.signature import BoundCall, Executable, HandedOver, Sizes
+from toroid.dialects import host
+from toroid.dialects.core.errors import bounds_error, division_error
+from toroid.dialects.core.machines import Target
+from toroid.dialects.core.subprograms import all_programs
+
+_PART_LENGTH = 50_000
+"""Of LLVM text: a tenth of a second's work for one thread."""
+
+_Main = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+
+Watcher = Callable[[Operation], AbstractContextManager[object]]
+"""Surrounds each launch or copy."""
+
+
+def objects_of(module: ModuleOp, target: Target) -> list[bytes]:
+    """The machine code of each body, and then of the module itself."""
+    parts = (print_parts(HostProgram(each), target, ENTRY_SYMBOL, _PART_LENGTH) for each in all_programs(module))
+    return [compiler.to_bundle(texts, target) for texts in parts]
+
+
+def link(module: ModuleOp, objects: Sequence[bytes]) -> NativeExecutable:
+    """Of the kernels, only their signatures and their scratch are read."""
+    return NativeExecutable(module, dict(zip(all_programs(module), objects, strict=True)))
+
+
+def step_name(op: Operation) -> str:
+    return op.callee.data if isinstance(op, host.LaunchOp) else "copy"
+
+
+class NativeExecutable(Executable):
+    def __init__(self, module: ModuleOp, objects: Mapping[ModuleOp, bytes]) -> None:
+        program = HostProgram(module)
+        self._library = compiler.load(objects[module], [ENTRY_SYMBOL])
+        self._main = _Main(self._library[ENTRY_SYMBOL])
+        self._steps, self._size_names = program.steps, program.entry.sizes
+        self._pack = struct.Struct(f"{len(FRAME_HEADER) + len(self._size_names) + len(program.framed)}q").pack
+        layout = SlotLayout(program, library_calls(program.entry, partial(NativeExecutable, objects=objects)))
+        self._sized = lru_cache(maxsize=64)(layout.sized)
+        literals = [(layout.slots[op.result], literal_array(op)) for op in layout.ops(host.LiteralOp)]
+        self._blank = lru_cache(maxsize=2)(partial(_blank_slots, len(program.entry.block.args), layout, literals))
+        self._frame_words = len(program.framed)
+        overwrites = program.entry.overwrites
+        self._results = [layout.slots[v] for at, v in enumerate(program.entry.returns.operands) if at not in overwrites]
+
+    def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes, watcher: Watcher | None = None) -> list[Any]:
+        sizes = dict(sizes)
+        numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
+        sized, slots = self._sized(arrays, numbers), [*arguments, *self._blank(arrays)]
+        if type(arguments) is HandedOver:
+            arguments.clear()
+        if watcher is None and arrays.is_profiling():
+            watcher = partial(_annotated, arrays)
+        function, threads = parallel_for()
+        borrowed = [arena.borrow(sized.arena_bytes + threads * sized.scratch_bytes)]
+        start, addresses = borrowed[0].address, list[int]()
+        header = [function, threads, start + sized.arena_bytes, sized.scratch_bytes, start]
+        try:
+            for number in range(len(sized.stages)):
+                stage = sized.stages[number]
+                for slot, make in stage.allocations:
+                    slots[slot] = make()
+                if stage.steps:
+                    addresses += map(arrays.address, map(slots.__getitem__, stage.addressed))
+                    frame = self._pack(*header, *numbers, *addresses, *[0] * (self._frame_words - len(addresses)))
+                    self._run_steps(frame, stage.steps, watcher)
+                if stage.extern is not None:
+                    (call, operands, results), known = stage.extern, len(sizes)
+                    for slot, result in zip(results, call(arrays, [slots[at] for at in operands], sizes), strict=True):
+                        slots[slot] = result
+                    if len(sizes) > known:
+                        numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
+                        if (sized := self._sized(arrays, numbers)).scratch_bytes > header[3]:
+                            borrowed.append(arena.borrow(threads * sized.scratch_bytes))
+                            header[2:4] = borrowed[-1].address, sized.scratch_bytes
+                for slot in stage.frees:
+                    slots[slot] = None
+        finally:
+            for memory in borrowed:
+                arena.give_back(memory)
+        for slot, size in sized.returned_sizes:
+            slots[slot] = size
+        for slot, root, offset, shape, strides in sized.aliases:
+            slots[slot] = arrays.alias(slots[root], offset, shape, strides)
+        return [slots[slot] for slot in self._results]
+
+    def bound(self, arrays: Arrays, sizes: Sizes) -> BoundCall:
+        """A program of one stage needs none of the bookkeeping of `run`, which would cost as much as a small kernel."""
+        numbers = tuple([sizes.get(name, UNKNOWN) for name in self._size_names])
+        sized, general = self._sized(arrays, numbers), super().bound(arrays, sizes)
+        stage, arena_bytes, scratch_bytes = sized.stages[0], sized.arena_bytes, sized.scratch_bytes
+        if len(sized.stages) > 1 or stage.extern or not stage.steps or sized.returned_sizes or sized.aliases:
+            return general
+        main, pack, address, is_profiling = self._main, self._pack, arrays.address, arrays.is_profiling
+        allocations, addressed, last, blank = stage.allocations, stage.addressed, stage.steps.stop, self._blank(arrays)
+
+        def call(arguments: Sequence[Any]) -> list[Any]:
+            if is_profiling():
+                return general(arguments)
+            slots = [*arguments, *blank]
+            for slot, make in allocations:
+                slots[slot] = make()
+            function, threads = parallel_for()
+            memory, pick = arena.borrow(arena_bytes + threads * scratch_bytes), slots.__getitem__
+            start, buffers = memory.address, map(address, map(pick, addressed))
+            status = main(
+                pack(function, threads, start + arena_bytes, scratch_bytes, start, *numbers, *buffers), 0, last
+            )
+            arena.give_back(memory)
+            if status:
+                raise self._failure(status)
+            return [*map(pick, self._results)]
+
+        return call
+
+    def _run_steps(self, frame: bytes, steps: range, watcher: Watcher | None) -> None:
+        if watcher is None:
+            if status := self._main(frame, steps.start, steps.stop):
+                raise self._failure(status)
+            return
+        for step in steps:
+            with watcher(self._steps[step]):
+                self._run_steps(frame, range(step, step + 1), None)
+
+    def _failure(self, status: int) -> Exception:
+        step, kind = divmod(status, STATUS_COUNT)
+        return (bounds_error if kind == Status.OUT_OF_BOUNDS else division_error)(self._steps[step])
+
+
+def _blank_slots(first: int, layout: SlotLayout, literals: Sequence[tuple[int, Any]], arrays: Arrays) -> list[Any]:
+    """Those after the arguments, with only the literals in place."""
+    known = {slot: arrays.from_numpy(literal) for slot, literal in literals}
+    return [known.get(slot) for slot in range(first, len(layout.slots))]
+
+
+def _annotated(arrays: Arrays, op: Operation) -> AbstractContextManager[object]:
+    return arrays.annotation(f"toroid::{step_name(op)}")

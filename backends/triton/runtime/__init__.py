@@ -1,0 +1,1 @@
+"""Load generated Python, and run it or compile it."""

@@ -1,0 +1,100 @@
+"""What a module is compiled for: the attribute `toroid.target`.
+
+    builtin.module attributes {toroid.target = {gpu = {arch = "sm_90", multiprocessors = 132}, lacks = ["sort"]}}
+
+`cpu` has the fields of a `Target`, `gpu` those of a `Gpu`, and `lacks` the features that the backend does not have.
+A machine that is left out is the host's. The body of a branch or a loop has the target of the module around it.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, i64
+from xdsl.ir import Attribute, Operation
+
+from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.machines import Gpu, Target
+
+TARGET = "toroid.target"
+FEATURES = frozenset({"scan", "sort", "bucketize", "tuple-reductions", "in-place", "foreach", "templates"})
+"""What a backend may lack. Passes do without each."""
+
+_TEXT_FIELDS = {
+    "triple": r"[\w.-]+",
+    "cpu": r"[\w.-]*",
+    "features": r"([+-][\w.-]+,?)*",
+    "arch": r"sm_\d+|gfx\w+",
+}
+
+
+@dataclass(frozen=True)
+class ModuleTarget:
+    cpu: Target | None = None
+    gpu: Gpu | None = None
+    lacks: frozenset[str] = frozenset()
+
+    @property
+    def machine(self) -> Target:
+        return self.cpu or Target.named("host")
+
+
+def target_of(op: Operation) -> ModuleTarget:
+    """The target of the module that an op is, or stands in."""
+    module = op.get_toplevel_object()
+    if not isinstance(module, ModuleOp) or TARGET not in module.attributes:
+        return ModuleTarget()
+    try:
+        return _read(**_plain(module.attributes[TARGET]))
+    except (TypeError, ValueError) as error:
+        reason = str(error).rpartition("() ")[2]
+        raise CompileError(f"can't read {TARGET}: {reason}", module) from None
+
+
+def retarget(module: ModuleOp, target: ModuleTarget) -> None:
+    """The machines of `target` replace the module's, and the features that it lacks are added."""
+    old = target_of(module)
+    machines = {"cpu": target.cpu or old.cpu, "gpu": target.gpu or old.gpu}
+    parts: dict[str, Any] = {name: asdict(machine) for name, machine in machines.items() if machine is not None}
+    if lacks := target.lacks | old.lacks:
+        parts["lacks"] = sorted(lacks)
+    if parts:
+        module.attributes[TARGET] = _attribute(parts)
+
+
+def _read(cpu: Any = None, gpu: Any = None, lacks: Any = ()) -> ModuleTarget:
+    if unknown := set(lacks) - FEATURES:
+        raise ValueError(f"unknown feature {min(map(str, unknown))}; the features are {', '.join(sorted(FEATURES))}")
+    for name, value in {**(cpu or {}), **(gpu or {})}.items():
+        if name in _TEXT_FIELDS:
+            is_valid = isinstance(value, str) and re.fullmatch(_TEXT_FIELDS[name], value, re.ASCII) is not None
+        elif name in ("vector_bytes", "warp_size"):
+            is_valid = value in [8 << power for power in range(8)]
+        else:
+            is_valid = isinstance(value, int) and (8 if name == "vector_registers" else 1) <= value < 1 << 40
+        if not is_valid:
+            raise ValueError(f"{name} can't be {value!r}")
+    return ModuleTarget(Target(**cpu) if cpu else None, Gpu(**gpu) if gpu else None, frozenset(lacks))
+
+
+def _plain(attribute: Attribute) -> Any:
+    match attribute:
+        case DictionaryAttr():
+            return {name: _plain(value) for name, value in attribute.data.items()}
+        case ArrayAttr():
+            return [_plain(value) for value in attribute.data]
+        case IntegerAttr():
+            return attribute.value.data
+        case StringAttr():
+            return attribute.data
+    raise ValueError(f"expected a dictionary, a list, an integer or a string, found {attribute}")
+
+
+def _attribute(value: Any) -> Attribute:
+    if isinstance(value, dict):
+        return DictionaryAttr({name: _attribute(part) for name, part in value.items()})
+    if isinstance(value, list):
+        return ArrayAttr(map(_attribute, value))
+    return StringAttr(value) if isinstance(value, str) else IntegerAttr(value, i64)

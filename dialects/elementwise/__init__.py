@@ -1,1 +1,0 @@
-"""Elementwise functions and reductions: one definition of each, shared by every level and backend."""

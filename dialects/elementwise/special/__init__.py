@@ -1,4 +1,0 @@
-"""Special functions, as formulas that every backend expands. Each takes and gives f64.
-
-`fit.py` makes the polynomials in `coefficients.py`, and `tests/test_special.py` holds each function to mpmath.
-"""

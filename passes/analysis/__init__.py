@@ -1,0 +1,1 @@
+"""Facts about programs and nests. Nothing here changes the IR."""

@@ -1,0 +1,1 @@
+"""The passes and heuristics that only a CPU needs."""

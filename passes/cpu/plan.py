@@ -1,0 +1,183 @@
+"""Choose, for each loop of a nest, whether one of its axes runs across the lanes of a vector.
+
+On each path from the nest to an innermost body, at most one loop is vectorised. If it is an outer one, the
+loops inside it run in sequence on whole vectors, as for column sums or pooling. If it is an inner one, the
+code around it is scalar, as for row sums. The plan with the lowest estimated time wins.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from toroid.dialects import elem, loop
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import dtype_of
+from toroid.dialects.index import Expr, simplify
+from toroid.dialects.kernel import LANES, shuffle_pattern
+from toroid.passes.analysis.nests import accesses, address, has_inner_loops, op_cost, ranges_of
+from toroid.passes.choices import Choices
+
+_LOOP_OVERHEAD = 2
+_ACCUMULATOR_LATENCY = 8
+
+
+@dataclass(frozen=True)
+class Vector:
+    axis: Axis
+    width: int
+    rows: Axis | None = None
+    """A second tiled axis. Square tiles let accesses that run the other way transpose in registers."""
+
+
+Plan = dict[loop.Loop, Vector]
+
+
+@dataclass
+class _Varying:
+    """What differs from lane to lane, under one choice of vector."""
+
+    vector: Vector
+    values: set[SSAValue] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+
+
+class Planner:
+    def __init__(self, nest: loop.NestOp, entry: Entry, choices: Choices, widths: Sequence[int] = ()) -> None:
+        """`widths` stand in for those that `Choices` offers."""
+        self.entry, self.choices, self.widths = entry, choices, widths
+        self.ranges = ranges_of(nest)
+        self.addresses = {access: address(access, self.ranges) for access in accesses(nest)}
+        self.products = [op.result for op in nest.walk() if isinstance(op, loop.ContractOp)]
+        self._tiled_addresses: dict[tuple[Expr, Axis, int], Expr] = {}
+        sizes = [dtype_of(r) for op in nest.block.walk() for r in op.results]
+        floats = [dtype.widened.size for dtype in sizes if dtype.is_float]
+        self.element_bytes = max(floats or [dtype.size for dtype in sizes] or [4])
+        self.lanes = choices.target.vector_bytes // self.element_bytes
+
+    def plan(self, op: loop.Loop) -> tuple[float, Plan]:
+        """The estimated time of a loop, in instructions, and the plan that achieves it."""
+        body, inner = 0.0, Plan()
+        for region in op.regions:
+            body += self._scalar_time(region.block, inner)
+        best = self._trips(op, None) * self._iteration(op, body), inner
+        for vector in self._candidates(op):
+            ops = (inner for region in op.regions for inner in region.block.ops)
+            time = self._trips(op, vector) * self._iteration(op, self.body_time(ops, vector))
+            if op.results and not isinstance(op, loop.NestOp):
+                time += len(op.results) * 4 * math.log2(vector.width)
+            if time < best[0]:
+                best = time, {op: vector}
+        return best
+
+    def body_time(self, ops: Iterable[Operation], vector: Vector) -> float:
+        """The estimated time of one tile of some ops."""
+        varying = _Varying(vector, set(self.products))
+        return sum(self._vector_time(op, varying) for op in ops)
+
+    def _tiled(self, access: loop.Access, axis: Axis, width: int) -> Expr:
+        """The address within one aligned tile, where a division may vanish."""
+        key = self.addresses[access], axis, width
+        if key not in self._tiled_addresses:
+            ranges = self.ranges.between(axis.name, 0, axis.extent.ceildiv(width) - 1).between(LANES[0], 0, width - 1)
+            tiled = key[0].substitute({axis.name: Expr.of(axis.name) * width + LANES[0]})
+            self._tiled_addresses[key] = simplify(tiled, ranges)
+        return self._tiled_addresses[key]
+
+    def _lane_stride(self, access: loop.Access, axis: Axis, width: int) -> Expr | None:
+        return self._tiled(access, axis, width).stride(LANES[0])
+
+    def _candidates(self, op: loop.Loop) -> list[Vector]:
+        inside = list(op.walk())
+        scatters = any(isinstance(each, loop.UpdateOp) and each.may_collide for each in inside)
+        collides = scatters and not isinstance(op, loop.NestOp)
+        if (
+            collides
+            or (isinstance(op, loop.NestOp) and op.has_inner_contraction())
+            or any(isinstance(each, loop.SortOp) for each in inside)
+        ):
+            return []
+        leaves = [inner for inner in inside if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
+        cost = max(sum(map(op_cost, leaf.walk())) for leaf in leaves)
+        widths = self.widths or self.choices.vector_widths(self.element_bytes, cost)
+        axes = op.axes.data[::-1]
+        candidates = [Vector(axis, width) for axis in axes for width in widths]
+        if isinstance(op, loop.NestOp) and not has_inner_loops(op) and 2 <= self.lanes <= 16:
+            for at, axis in enumerate(axes):
+                for rows in axes[at + 1 :]:
+                    if any(self._transposes(access, Vector(axis, self.lanes, rows)) for access in accesses(op)):
+                        candidates.append(Vector(axis, self.lanes, rows))
+        return candidates
+
+    def _transposes(self, access: loop.Access, vector: Vector) -> bool:
+        if vector.rows is None or self._lane_stride(access, vector.axis, vector.width) in (0, 1):
+            return False
+        return self._lane_stride(access, vector.rows, vector.width) == 1
+
+    def _trips(self, op: loop.Loop, vector: Vector | None) -> float:
+        trips = 1.0
+        for axis in op.axes.data:
+            extent = self.entry.estimate(axis.extent)
+            if vector is None or axis not in (vector.axis, vector.rows):
+                trips *= extent
+            else:
+                # A square tile is timed by the row.
+                trips *= math.ceil(extent / vector.width) * (vector.width if axis == vector.rows else 1)
+        return trips
+
+    def _iteration(self, op: Operation, body: float) -> float:
+        accumulates = not isinstance(op, loop.NestOp) and bool(op.results)
+        return max(body + _LOOP_OVERHEAD, _ACCUMULATOR_LATENCY if accumulates else 0)
+
+    def _scalar_time(self, block: Block, plan: Plan) -> float:
+        total = 0.0
+        for op in block.ops:
+            if isinstance(op, loop.Loop):
+                time, inner = self.plan(op)
+                plan.update(inner)
+                total += time
+            else:
+                total += op_cost(op) + sum(self._scalar_time(region.block, plan) for region in op.regions)
+        return total
+
+    def _vector_time(self, op: Operation, varying: _Varying) -> float:
+        vector = varying.vector
+        registers = max(vector.width / self.lanes, 1)
+        if isinstance(op, loop.SearchOp):
+            varying.names.update(op.defines_inside())
+        inside = sum(self._vector_time(inner, varying) for region in op.regions for inner in region.block.ops)
+        names = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
+        indirect = not names.isdisjoint(varying.names)
+        varies = indirect or vector.axis.name in names or not varying.values.isdisjoint(op.operands)
+        varies |= isinstance(op, loop.SearchOp)
+        if varies or op.regions or isinstance(op, loop.LocalOp):
+            varying.values.update(op.results)
+        if isinstance(op, loop.Loop):
+            return self.entry.estimate(count(op.axes.data)) * self._iteration(op, inside)
+        if not varies:
+            return inside + op_cost(op)
+        if isinstance(op, loop.BindIndexOp):
+            varying.names.add(op.index_name)
+        if isinstance(op, loop.Access):
+            return self._access_time(op, varying, indirect, registers)
+        if isinstance(op, loop.ScanOp) and any(vector.axis == axis for axis in loop.axes_around(op)[-1:]):
+            return 2 * math.log2(vector.width) * registers
+        return inside + max(op_cost(op), not isinstance(op, elem.ConstantOp)) * registers
+
+    def _access_time(self, access: loop.Access, varying: _Varying, indirect: bool, registers: float) -> float:
+        vector = varying.vector
+        stride = None if indirect else self._lane_stride(access, vector.axis, vector.width)
+        if stride in (0, 1) or (access.tensor in varying.values and not indirect):
+            return registers
+        if self._transposes(access, vector) and not indirect:
+            return 1 + math.log2(vector.width)
+        pattern = None if indirect else shuffle_pattern(self._tiled(access, vector.axis, vector.width), vector.width)
+        each = 2 if isinstance(access, loop.LoadOp) else 3
+        if pattern is None:  # several gathers in a row run no faster, and LLVM is slow to compile them
+            return each * vector.width * math.sqrt(registers)
+        return each * max(math.ceil((max(pattern) - min(pattern) + 1) / self.lanes), registers)

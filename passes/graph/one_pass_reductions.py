@@ -1,0 +1,156 @@
+"""Let a reduction that waits for another over the same row run beside it, so that the row is read once.
+
+    %m = graph.reduce %x kind max                     %m, %s = graph.reduce %x, 1 kind softmax
+    %s = graph.reduce exp(%x - %m) kind add     =>
+
+    %c = (graph.reduce %x kind add) / n               %c = (graph.reduce %x kind add) / n
+    %q = graph.reduce (%x - %c)**2 kind add     =>    %_, %q, %_ = graph.reduce %x - %x[0], 0, 1 kind welford
+
+Both change the rounding of the sum, and keep its NaNs. `Choices.takes_one_pass` can turn them off.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from toroid.dialects import elem, graph
+from toroid.dialects.core.dtypes import DType, Number
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import TensorType, dtype_of, layout_of
+from toroid.dialects.graph import shape_of
+from toroid.dialects.index import ZERO, Expr, product
+from toroid.passes.choices import ReductionShape
+from toroid.passes.context import choices_of, supports
+from toroid.passes.dce import erase_unused_tensors
+from toroid.passes.rewriting import insert_before, replace, replace_results
+
+
+@dataclass(frozen=True)
+class OnePassReductions(ModulePass):
+    """Take variances by Welford's method, and the sums of softmaxes online."""
+
+    name = "one-pass-reductions"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        entry, choices = Entry(op), choices_of(ctx, op)
+        for total in list(entry.block.ops) if supports(op, "tuple-reductions") else ():
+            if not isinstance(total, graph.ReduceOp) or total.kind.data != "add" or total.parent is None:
+                continue
+            shape, dims = shape_of(total.operands[0]), total.dims.data
+            if dtype_of(total.operands[0]) not in (DType.F32, DType.F64) or not dims:
+                continue
+            length = entry.estimate(product(shape[dim] for dim in dims))
+            inner = all(size == 1 for size in shape[max(dims) + 1 :])
+            if choices.takes_one_pass(ReductionShape(entry.estimate(total.layout.count), length, inner)):
+                _ = _online_softmax(total) or _welford(total)
+        erase_unused_tensors(entry.block)
+
+
+def _online_softmax(total: graph.ReduceOp) -> bool:
+    shifted = _operands(total.operands[0], "exp")
+    row, spread = (_operands(shifted[0], "sub") if shifted else None) or (None, None)
+    if row is None or spread is None:
+        return False
+    top = _reduction_of(row, _unspread(spread, total.dims.data), "max", total)
+    if top is None:
+        return False
+    both = graph.ReduceOp.make(
+        [row, _constant(1, row, top)], [*top.result_types] * 2, kind="softmax", dims=top.dims.data
+    )
+    insert_before(top, both)
+    replace_results(top, both.results[:1])
+    largest, weights = both.results
+
+    def apply(function: str, *operands: SSAValue) -> SSAValue:
+        insert_before(total, op := elem.ApplyOp.of(function, operands))
+        return op.result
+
+    # An infinite maximum, taken from itself, made the sum NaN, unless the row was empty.
+    infinite = apply("eq", apply("abs", largest), _constant(math.inf, largest, total))
+    spoilt = apply("and", infinite, apply("ne", weights, _constant(0, largest, total)))
+    operands = [spoilt, _constant(math.nan, largest, total), weights]
+    replace(total, elem.OPS["select"].create(operands=operands, result_types=total.result_types))
+    return True
+
+
+def _welford(total: graph.ReduceOp) -> bool:
+    factors = _operands(total.operands[0], "mul")
+    row, spread = (_operands(factors[0], "sub") if factors and factors[0] is factors[1] else None) or (None, None)
+    if row is None or spread is None:
+        return False
+    mean = _unspread(spread, total.dims.data)
+    parts = None if mean is None else _operands(mean, "div")
+    length = product(shape_of(row)[dim] for dim in total.dims.data)
+    if not parts or not _reduction_of(row, _squeezed(parts[0]), "add", total) or not _is_number(parts[1], length):
+        return False
+    plain = TensorType.of(total.layout.dtype, total.layout.shape)
+    operands = [_less_first(row, total), _constant(0, row, total), _constant(1, row, total)]
+    moments = graph.ReduceOp.make(operands, [plain, *total.result_types, plain], kind="welford", dims=total.dims.data)
+    insert_before(total, moments)
+    replace_results(total, moments.results[1:2])
+    return True
+
+
+def _less_first(row: SSAValue, total: graph.ReduceOp) -> SSAValue:
+    """Each row less its first element. The variance is the same, and a large mean no longer swamps a small spread."""
+    dtype, shape = dtype_of(row), shape_of(row)
+    column = TensorType.of(dtype, (1 if dim in total.dims.data else size for dim, size in enumerate(shape)))
+    first = graph.PadOp.make([row], [column], low=(ZERO,) * len(shape), value="0.0")  # unlike a slice, it may be empty
+    spread = graph.BroadcastOp.make(first.results, [TensorType.of(dtype, shape)], dims=tuple(range(len(shape))))
+    for op in (first, spread, shifted := elem.ApplyOp.of("sub", [row, spread.result])):
+        insert_before(total, op)
+    return shifted.result
+
+
+def _operands(value: SSAValue, function: str) -> Sequence[SSAValue] | None:
+    op = value.owner
+    return op.operands if isinstance(op, elem.ApplyOp) and op.FUNCTION.name == function else None
+
+
+def _constant(number: Number, like: SSAValue, before: Operation) -> SSAValue:
+    insert_before(before, op := elem.ConstantOp.of(number, TensorType.of(dtype_of(like), shape_of(like))))
+    return op.result
+
+
+def _sizes(value: SSAValue) -> list[Expr]:
+    return [size for size in shape_of(value) if size != 1]
+
+
+def _squeezed(value: SSAValue) -> SSAValue:
+    """What a value was before reshapes that only add or drop dimensions of size one."""
+    while isinstance(op := value.owner, graph.ReshapeOp) and _sizes(op.input) == _sizes(value):
+        value = op.input
+    return value
+
+
+def _unspread(value: SSAValue, dims: Sequence[int]) -> SSAValue | None:
+    """What was broadcast along exactly these dimensions."""
+    if not isinstance(op := value.owner, graph.BroadcastOp):
+        return None
+    placed = [dim for dim, size in zip(op.dims.data, shape_of(op.input), strict=True) if size != 1]
+    kept = [dim for dim, size in enumerate(shape_of(value)) if size != 1 and dim not in dims]
+    return _squeezed(op.input) if placed == kept else None
+
+
+def _reduction_of(row: SSAValue, value: SSAValue | None, kind: str, like: graph.ReduceOp) -> graph.ReduceOp | None:
+    op = None if value is None else value.owner
+    if isinstance(op, graph.ReduceOp) and op.kind.data == kind and op.operands[0] is row:
+        return op if sorted(op.dims.data) == sorted(like.dims.data) else None
+    return None
+
+
+def _is_number(value: SSAValue, number: Expr) -> bool:
+    if (constant := elem.constant_of(value)) is not None:
+        return number.constant is not None and constant == layout_of(value).dtype.convert(number.constant)
+    dtype = dtype_of(value)
+    while isinstance(op := value.owner, graph.BroadcastOp | graph.ReshapeOp):
+        value = op.input
+    source = (_operands(value, "cast") or [value])[0].owner
+    return dtype.is_float and isinstance(source, graph.SizeOp) and source.value.data == number

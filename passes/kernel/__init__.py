@@ -1,1 +1,0 @@
-"""Tiling: from loop nests to kernels."""

@@ -1,0 +1,82 @@
+"""Order the axes of each loop so that the innermost moves least in memory.
+
+    loop.nest (i < 8, j < 4) into (%out : f32[8, 4])         loop.nest (j < 4, i < 8)
+      store exp(%x[j, i]) to %out[i, j]                =>      into (%out : f32[8, 4] strides [1, 8])
+
+A result that nobody outside the program sees is then laid out in the order in which it is written. The loops
+inside a scatter keep their order, which says which update comes last.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from toroid.dialects import loop
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axes, Axis
+from toroid.dialects.core.types import TensorType, dense_strides, layout_of
+from toroid.dialects.graph import layout_is_free
+from toroid.passes.analysis.nests import accesses, nests, typical_step
+
+
+@dataclass(frozen=True)
+class ReorderLoops(ModulePass):
+    """Order axes by stride, and lay intermediates out to match."""
+
+    name = "reorder-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        entry = Entry(op)
+        for nest in nests(entry):
+            if nest.contraction() is not None or nest.has_inner_contraction():
+                continue
+            free = [result.index for result in nest.results if layout_is_free(result)]
+            for each in nest.walk():
+                if isinstance(each, loop.Loop) and len(each.axes.data) > 1 and (each is nest or not nest.updates()):
+                    each.axes = Axes(_best_order(each, nest, free, entry))
+            for result in () if _scans_across_rows(nest, entry) else free:
+                _lay_out_as_written(nest, result)
+
+
+def _best_order(op: loop.Loop, nest: loop.NestOp, free: list[int], entry: Entry) -> tuple[Axis, ...]:
+    """Each access votes on each pair of axes, with the size of its tensor."""
+    axes = op.axes.data
+    votes = {(a, b): 0.0 for a in axes for b in axes}
+    for access in accesses(op):
+        layout = layout_of(access.tensor)
+        adaptable = any(access.tensor is nest.block.args[result] for result in free)
+        weight = 0.5 if adaptable else entry.estimate(layout.count) * (1.5 if isinstance(access, loop.StoreOp) else 1)
+        offset = layout.offset(access.index.data)
+        steps = {axis: typical_step(offset, axis.name, entry) for axis in axes}
+        for outer, inner in votes:
+            if steps[outer] > steps[inner] > 0:
+                votes[outer, inner] += weight
+    return tuple(sorted(axes, key=lambda a: sum(votes[b, a] > votes[a, b] for b in axes)))
+
+
+def _scans_across_rows(nest: loop.NestOp, entry: Entry) -> bool:
+    """Then a vector holds many scans side by side, and stores them as it loaded them."""
+    scans = [op for op in nest.walk() if isinstance(op, loop.ScanOp)]
+    loads = [layout_of(op.source).offset(op.index.data) for op in nest.walk() if isinstance(op, loop.LoadOp)]
+    return bool(scans) and any(offset.stride(axis.name) == 1 for offset in loads for axis in nest.axes.data)
+
+
+def _lay_out_as_written(nest: loop.NestOp, result: int) -> None:
+    store = nest.store_of(result)
+    if store is None:
+        return
+    depth = {axis.name: at for at, axis in enumerate(loop.axes_around(store))}
+    places = [max((depth.get(name, -1) for name in i.names), default=-1) for i in store.index.data]
+    # A dimension with no axis keeps its place, so that a contiguous tensor still reads as one.
+    moving = iter(sorted((dim for dim, place in enumerate(places) if place >= 0), key=places.__getitem__))
+    order = [next(moving) if place >= 0 else dim for dim, place in enumerate(places)]
+    layout = layout_of(store.tensor)
+    new_type = TensorType.of(layout.dtype, layout.shape, dense_strides(layout.shape, order))
+    if new_type != store.tensor.type:
+        Rewriter.replace_value_with_new_type(nest.block.args[result], new_type)
+        Rewriter.replace_value_with_new_type(nest.results[result], new_type)

@@ -1,0 +1,1 @@
+"""The lowering from scheduled nests to kernels, which CPUs and GPUs share."""

@@ -1,0 +1,1 @@
+"""Race candidates, and keep the winners."""

@@ -1,0 +1,99 @@
+"""Race the candidates that a pass offers, on this CPU, and remember the winner."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from toroid.backend import Cpu
+from toroid.backends.runtime.arrays import NUMPY
+from toroid.backends.runtime.examples import random_arguments
+from toroid.backends.runtime.signature import Signature
+from toroid.debug.compare import difference
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.errors import BoundsError, CompileError, DivisionError, SizeError
+from toroid.dialects.core.machines import Target
+from toroid.dialects.core.target import TARGET
+from toroid.dialects.io.text import to_text
+from toroid.passes import pipeline
+from toroid.passes.context import PassContext, Rewrite
+from toroid.progress import Progress
+from toroid.tuning.records import Records
+
+_ROUNDS, _TURN_SECONDS = 5, 0.01
+_MARGIN = 1.03
+"""A candidate must beat the guess by more than noise does."""
+
+_log = logging.getLogger("toroid")
+
+
+def turn(call: Callable[[], object], seconds: float) -> float:
+    """The median time of some calls, after one to warm up."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+class Autotuner:
+    def __init__(self, passes: Sequence[ModulePass], context: PassContext, progress: Progress) -> None:
+        """`context` is for the trials, and so has no tuner."""
+        self.passes, self.context, self.progress, self.records = passes, context, progress, Records()
+        from toroid.backends.llvm.runtime.threads import parallel_for
+
+        self.machine = f"{Target.named('host').cpu}, {parallel_for()[1]} threads"
+
+    def fastest(self, asker: ModulePass, subject: str, piece: ModuleOp, candidates: Mapping[str, Rewrite]) -> str:
+        for op in piece.walk():
+            for value in (*op.results, *(x for region in op.regions for x in region.block.args)):
+                value.name_hint = None
+        (untargeted := piece.clone()).attributes.pop(TARGET, None)  # the race is run on the host in any case
+        key = hashlib.sha256(f"{asker.name} {self.machine} {to_text(untargeted)}".encode()).hexdigest()[:20]
+        if isinstance(known := self.records.winner(key), str) and known in candidates:
+            return known
+        calls = self._trials(asker, subject, piece, candidates)
+        if (guess := next(iter(candidates))) not in calls:
+            return guess
+        rounds = [{label: turn(call, _TURN_SECONDS) for label, call in calls.items()} for _ in range(_ROUNDS)]
+        seconds = {label: statistics.median(each[label] for each in rounds) for label in calls}
+        winner = min(seconds, key=lambda label: seconds[label] * (1 if label == guess else _MARGIN))
+        times = {label: round(1e6 * each, 1) for label, each in seconds.items()}
+        record = {"pass": asker.name, "subject": subject, "machine": self.machine, "winner": winner}
+        self.records.add(key, {**record, "microseconds": times})
+        return winner
+
+    def _trials(
+        self, asker: ModulePass, subject: str, piece: ModuleOp, candidates: Mapping[str, Rewrite]
+    ) -> dict[str, Callable[[], Any]]:
+        """A call for each candidate that runs, and agrees with the first."""
+        rest = self.passes[next(at for at, each in enumerate(self.passes) if each is asker) + 1 :]
+        arguments, sizes = Signature(Entry(piece)).bind(NUMPY, random_arguments(Entry(piece)))
+        calls, expected = dict[str, Callable[[], Any]](), None
+        for at, (label, rewrite) in enumerate(candidates.items(), 1):
+            self.progress.show(f"tuning {subject}: {at} of {len(candidates)}")
+            try:
+                rewrite(module := piece.clone())
+                pipeline.run(rest, self.context, module)
+                call = partial(Cpu().link(module, Cpu().generate(module)).bound(NUMPY, sizes), arguments)
+                results = call()
+            except (BoundsError, DivisionError, SizeError, CompileError) as error:  # random indices may not fit
+                _log.debug("%s: the candidate %s can't be timed: %s", subject, label, error)
+                continue
+            expected = expected or results
+            if any(difference(found, first).wrong for found, first in zip(results, expected, strict=True)):
+                _log.warning(
+                    "toroid: warning: %s: the candidate %s disagrees with the first, and is dropped", subject, label
+                )
+            else:
+                calls[label] = call
+        return calls
