@@ -117,8 +117,12 @@ class Symbols:
             if value.node.shape_env.bound_sympy(value.node.expr).lower < 0:
                 sizes.append((at, -1, SizeType(self._bind(f"{name}_negated", -(value.node.hint or 0)))))
                 self.exprs[name] -= f"{name}_negated"
+        layouts = {at: self.layout(tensor) for at, tensor in tensors}
+        kept = {name for layout in layouts.values() for name in canonical(layout).names}
+        # A stride that is never used may still be all that binds its symbol.
+        layouts |= {at: canonical(layout) for at, layout in layouts.items() if layout.names <= kept}
         self.arguments: list[tuple[int, int, TensorType | SizeType]] = [
-            *((at, 0, TensorType(canonical(self.layout(tensor)))) for at, tensor in tensors),
+            *((at, 0, TensorType(layout)) for at, layout in layouts.items()),
             *sizes,
         ]
         """Each is a position among the inputs, the sign to take of it (zero for a tensor), and its type."""

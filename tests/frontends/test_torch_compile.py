@@ -393,3 +393,9 @@ def test_a_view_of_an_overwritten_input_with_gaps(view, dynamic):
     expected, found = f(memory.clone()[1:, 2::2]), compiled(f, dynamic=dynamic)(memory[1:, 2::2])
     assert (found.stride(), found.storage_offset()) == (expected.stride(), expected.storage_offset())
     assert torch.equal(found, expected) and found.untyped_storage().data_ptr() == memory.data_ptr()
+
+
+def test_a_symbolic_stride_of_a_single_element():
+    x = torch.randn(1, 1, 2)[..., ::2]
+    found = compiled(lambda x: x.transpose(0, 2), dynamic=True)(x)
+    assert torch.equal(found, x) and found.data_ptr() == x.data_ptr()

@@ -72,7 +72,8 @@ def _with_gradients(forward: Function, arguments: Sequence[Tensor]) -> list[Tens
     with torch.enable_grad():
         leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in arguments]
         outputs = forward(*leaves)
-        roots, wanted = [y for y in outputs if y.requires_grad], [x for x in leaves if x.requires_grad]
+        # An argument that is returned gets that gradient outside the compiled graph, and so in another order of adding.
+        roots, wanted = [y for y in outputs if y.grad_fn is not None], [x for x in leaves if x.requires_grad]
         weights = [(torch.arange(y.numel()).view(y.shape) % 4 * 2 - 3).to(y.dtype) for y in roots]
         gradients = torch.autograd.grad(roots, wanted, weights, materialize_grads=True) if roots else ()
     return [y.detach() for y in (*outputs, *gradients)]
