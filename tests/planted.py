@@ -62,8 +62,8 @@ FAULTS = [
 
 
 def first_to_notice(tree, file):
-    """The name of a failing test. The lit file of the pass goes first, since it is the quickest to tell."""
-    own = ["tests/test_lit.py", "-k", f"{Path(file).stem}.mlir"]
+    """The name of a failing test. The likeliest tests go first, since they are the quickest to tell."""
+    own = ["tests/test_lit.py", "tests/passes/test_edges.py", "-k", f"{Path(file).stem}.mlir or test_edges"]
     for selection in (own, ["-m", "quick"]):
         command = [sys.executable, "-m", "pytest", "-xq", "--tb=no", *selection]
         done = subprocess.run(command, cwd=tree, env={**os.environ, "PYTHONPATH": str(tree)}, capture_output=True)
