@@ -14,7 +14,14 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the triton target's tests run")
 
 
-QUICK = ("test_lit[passes/", "test_edges.py", "test_index.py", "test_kernel_dialect.py", "test_scheduler.py", "test_on_the_cpu")
+QUICK = (
+    "test_lit[passes/",
+    "test_edges.py",
+    "test_index.py",
+    "test_kernel_dialect.py",
+    "test_scheduler.py",
+    "test_on_the_cpu",
+)
 """Parts of the names of the tests that `-m quick` selects."""
 
 
