@@ -111,7 +111,7 @@ def _view_inputs_themselves(graph: GraphModule, metadata: Any) -> None:
     if metadata is None or metadata.tokens or _has_subclasses(metadata):
         return
     inputs, output = graph.graph.find_nodes(op="placeholder"), graph.graph.output_node()
-    results = list(output.args[0])  # type: ignore[arg-type]
+    results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
 
     def replayed(view: Node, root: Node, base: Node) -> Node:
         if view is root:
