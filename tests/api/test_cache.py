@@ -147,7 +147,7 @@ def test_a_full_or_read_only_disk_changes_nothing(fault, folder, monkeypatch):
 def test_a_writer_that_is_killed_leaves_no_entry_and_its_rubbish_goes(folder):
     kill = "os.replace = lambda *_: os.kill(os.getpid(), 9); store.keep('k', store.Stored(0, [b'x']))"
     assert (
-        subprocess.run([sys.executable, "-c", f"import os; from toroid import store; {kill}"]).returncode
+        subprocess.run([sys.executable, "-c", f"import os; from toroid.cache import store; {kill}"]).returncode
         == -signal.SIGKILL
     )
     (rubbish,) = folder.iterdir()
