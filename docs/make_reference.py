@@ -32,7 +32,7 @@ def summary(thing):
 def dialects():
     yield "## Dialects"
     for dialect in PassContext().loaded_dialects:
-        if dialect.name in ("graph", "loop", "kernel", "host"):
+        if dialect.name in ("graph", "loop", "schedule", "kernel", "host"):
             yield f"### {dialect.name}"
             yield prose(sys.modules[f"toroid.dialects.{dialect.name}"].__doc__)
             rows = (f"| `{op.name}` | {', '.join(op._fields())} | {summary(op)} |" for op in dialect.operations)

@@ -14,6 +14,7 @@ from toroid.dialects.core.dtypes import DType, Number
 from toroid.dialects.core.op import YieldOp
 from toroid.dialects.core.types import TileType, dtype_of, tile_of
 from toroid.dialects.elem.functions import FUNCTIONS
+from toroid.dialects.elem.term import Term
 
 OpT = TypeVar("OpT", bound=Operation)
 Values = Sequence[SSAValue]
@@ -35,6 +36,9 @@ class BlockBuilder:
         name = next(name for name in candidates if name not in self._taken)
         self._taken.add(name)
         return name
+
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
 
     def insert(self, op: OpT) -> OpT:
         op.location = self.location
@@ -77,3 +81,19 @@ class BlockBuilder:
 
     def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
         return self.apply("cast", [value], dtype)
+
+    def term(self, value: SSAValue) -> Term:
+        return Term(_Terms(self), value, dtype_of(value))
+
+
+class _Terms:
+    """Lets the formulas of the function and reduction tables build ops."""
+
+    def __init__(self, builder: BlockBuilder) -> None:
+        self.builder = builder
+
+    def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
+        return self.builder.term(self.builder.apply(function, [operand.value for operand in operands], dtype))
+
+    def constant(self, value: Number, like: Term) -> Term:
+        return self.builder.term(self.builder.constant(value, like.dtype))

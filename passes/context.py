@@ -12,9 +12,10 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Dialect, Operation
 from xdsl.passes import ModulePass
 
+from toroid.dialects import kernel, schedule
 from toroid.dialects.core.errors import describe, position_of
 from toroid.dialects.core.target import FEATURES, ModuleTarget, target_of
-from toroid.dialects.io.text import load_dialects
+from toroid.dialects.io.text import load_dialects, schedule_text
 from toroid.passes.choices import Choices
 
 if TYPE_CHECKING:
@@ -32,6 +33,19 @@ class Remark:
 
     def __str__(self) -> str:
         return f"{'toroid' if self.position is None else describe(self.position)}: remark: {self.message}"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The steps that a pass took on the nests of one name."""
+
+    block: schedule.NestOp
+    loops: str
+    """The tensors and the loops that the steps started from."""
+    kernel: kernel.FuncOp | None
+
+    def __str__(self) -> str:
+        return "".join(f"// {line}\n" for line in self.loops.splitlines()) + schedule_text(self.block)
 
 
 class Tuner(Protocol):
@@ -56,10 +70,12 @@ class PassContext(Context):
         self.choices = choices or Choices()
         self.listener, self.templates, self.tuner = listener, templates, tuner
         self.may_call_libraries, self._dialects = may_call_libraries, tuple(dialects)
+        self.journal: list[Decision] | None = None
+        """If it is a list, the passes add the steps that they take."""
         load_dialects(self, self._dialects)
 
     def clone(self) -> PassContext:
-        """For trial runs of passes: it has no listener, and no tuner."""
+        """For trial runs of passes: it has no listener, no journal and no tuner."""
         return PassContext(
             self.choices,
             dialects=self._dialects,

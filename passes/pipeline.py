@@ -53,6 +53,7 @@ from toroid.passes.loop.reorder_loops import ReorderLoops
 from toroid.passes.loop.simplify_indices import SimplifyIndices
 from toroid.passes.loop.split_axes import SplitAxes
 from toroid.passes.loop.split_reductions import SplitReductions
+from toroid.passes.steps.apply_schedule import ApplySchedule
 
 CPU: tuple[ModulePass, ...] = (
     Fold(),
@@ -121,7 +122,8 @@ TRITON: tuple[ModulePass, ...] = (
 
 PIPELINES: Mapping[str, tuple[ModulePass, ...]] = {"cpu": CPU, "triton": TRITON}
 PASSES: Mapping[str, type[ModulePass]] = {
-    each.name: type(each) for each in (*CPU, *TRITON, Synchronize(), CaptureGraphs(), InspectKernels(), CheckBounds())
+    each.name: type(each)
+    for each in (*CPU, *TRITON, Synchronize(), CaptureGraphs(), InspectKernels(), CheckBounds(), ApplySchedule())
 }
 
 PipelineSpec = str | ModulePass | Iterable[str | ModulePass]

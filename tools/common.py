@@ -16,6 +16,7 @@ from toroid.dialects.core.errors import BoundsError, CompileError, DivisionError
 from toroid.dialects.core.machines import GPUS, Gpu, Target
 from toroid.dialects.core.target import FEATURES, ModuleTarget, retarget
 from toroid.dialects.io import text
+from toroid.dialects.schedule import attach
 from toroid.extensions import Extensions
 from toroid.passes.choices import Choices
 from toroid.passes.context import PassContext, Remark
@@ -34,6 +35,11 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument
         add("-p", "--passes", default=default, metavar="PASS,PASS", help=f"passes and pipelines (default: {default!r})")
         add("--load", action="append", default=[], metavar="FILE.py", help="use the passes and all else in a file")
+        add(
+            "--schedule",
+            metavar="FILE",
+            help="steps to take on the nests that it names; -t schedule prints such a file",
+        )
         add("--choices", metavar="NAME", help="a subclass of Choices, from a loaded file or an installed package")
 
     def add_machines(self) -> None:
@@ -86,6 +92,7 @@ class Setup:
         self.context = PassContext(
             choices, listener, dialects=self.extensions.dialects, templates=self.extensions.templates
         )
+        self.schedule = text.parse_schedule(text.read(Path(args.schedule)), args.schedule) if args.schedule else []
         settings = {"--choices": args.choices, "--machine": args.machine, "--gpu": args.gpu}
         self.flags = [word for path in self.extensions.paths for word in ("--load", path)]
         self.flags += (word for flag, value in settings.items() if value for word in (flag, value))
@@ -93,6 +100,7 @@ class Setup:
     def parse(self, source: str, name: str, first_line: int = 1) -> ModuleOp:
         module = text.parse(source, name, first_line=first_line, context=self.context)
         retarget(module, self.target)
+        attach(module, self.schedule)
         return module
 
 

@@ -32,7 +32,12 @@ def parser() -> Parser:
     add = parser.add_argument
     add("input_file", nargs="?", metavar="FILE", help="IR text; standard input by default")
     parser.add_pipeline("")
-    add("-t", "--target", default="mlir", help="what to print: mlir, llvm, asm, triton, memory, or a loaded backend")
+    add(
+        "-t",
+        "--target",
+        default="mlir",
+        help="what to print: mlir, schedule, llvm, asm, triton, memory, or a loaded backend",
+    )
     add("-o", "--output-file", metavar="FILE", help="written only if everything succeeds")
     parser.add_machines()
     add("--list-passes", action="store_true", help="list the passes and pipelines, and exit")
@@ -54,7 +59,7 @@ class Opt:
     def __init__(self, args: argparse.Namespace) -> None:
         args.passes = args.print_pipeline or args.passes
         self.args, self.setup = args, Setup(args)
-        targets = ["mlir", "llvm", "asm", "memory", *self.setup.extensions.backends]
+        targets = ["mlir", "schedule", "llvm", "asm", "memory", *self.setup.extensions.backends]
         if args.target not in targets:
             raise UsageError(f"unknown target {args.target!r}; choose from {', '.join(targets)}")
 
@@ -75,11 +80,14 @@ class Opt:
                 context.listener = diagnostics.append if self.args.remarks or expects_remarks(text) else None
             elif self.args.remarks:
                 context.listener = lambda remark: print(remark, file=sys.stderr)
+            context.journal = [] if self.args.target == "schedule" else None
             try:
                 outputs.append(self._printed(self._transformed(self.setup.parse(chunk, name, first_line))))
             except CompileError as error:
                 error.position = error.position or source_location(name, first_line, 1)
                 error.quote(name, text)
+                if self.args.schedule:
+                    error.quote(*read_source(self.args.schedule))
                 diagnostics.append(error)
             verified = self.args.verify_diagnostics
             complaints += mismatches(name, chunk, first_line, diagnostics) if verified else map(str, diagnostics)
@@ -112,6 +120,8 @@ class Opt:
         target, backends = self.args.target, self.setup.extensions.backends
         if target == "mlir":
             return to_text(module, locations=self.args.print_debuginfo, generic=self.args.print_op_generic)
+        if target == "schedule":
+            return "\n".join(map(str, self.setup.context.journal or ()))
         if target == "memory":
             return "".join(str(MemoryPlan(Entry(program))) for program in all_programs(module))
         if target == "asm":

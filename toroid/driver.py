@@ -26,6 +26,7 @@ from toroid.dialects.core.subprograms import all_programs
 from toroid.dialects.core.target import retarget
 from toroid.dialects.io import text
 from toroid.dialects.io.verify import verify
+from toroid.dialects.schedule import attach
 from toroid.options import Options, is_deterministic
 from toroid.passes import pipeline
 from toroid.passes.context import stated_target
@@ -103,6 +104,8 @@ def build(
     retarget(module, stated_target(options.heuristics, options.backend.features))
     if options.freeze:
         Entry(module).freeze()
+    if options.schedule_blocks:
+        attach(module := module.clone(), options.schedule_blocks)
     if key is None and cache.is_allowed(options):
         key = cache.key_for(cache.module_digest(module), options)
         if (found := cache.fetch(key)) is not None:
@@ -138,8 +141,11 @@ def _finished(module: ModuleOp, options: Options, progress: Progress) -> ModuleO
         progress.show(next(upcoming, "verifying"))
 
     dump.module("input", module)
+    context.journal = None if dump.folder is None else []
     finished = run_passes(passes, context, module, after_each, verified=options.check_each, flags=_flags(options))
     verify(finished)
+    if context.journal is not None:
+        dump.path("schedule", ".mlir").write_text("\n".join(map(str, context.journal)), encoding="utf-8")
     if dump.folder is not None and options.target == "triton":
         dump.path("triton", ".py").write_text(source_of(finished), encoding="utf-8")
     return finished

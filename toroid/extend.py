@@ -15,9 +15,11 @@ from toroid.extensions import lowering
 from toroid.passes.analysis.program import counts, dependences, liveness, ranges, reads, writes
 from toroid.passes.context import remark
 from toroid.passes.rewriting import replace, replace_results
+from toroid.passes.steps.writing import AxisName, Schedule, Steps
 from toroid.passes.tiling.template import Template
 
 __all__ = [
+    "AxisName",
     "Backend",
     "DType",
     "Entry",
@@ -25,6 +27,8 @@ __all__ = [
     "GraphBuilder",
     "ModulePass",
     "Op",
+    "Schedule",
+    "Steps",
     "Template",
     "TensorType",
     "Unsupported",

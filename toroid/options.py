@@ -7,11 +7,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from xdsl.passes import ModulePass
 
 from toroid.backend import Destination
+from toroid.dialects.io import text
+from toroid.dialects.schedule import NestOp
 from toroid.extensions import Extensions
 from toroid.frontends.pytorch.policy import Policy
 from toroid.passes.choices import Choices
@@ -21,6 +24,7 @@ from toroid.passes.gpu.tile_triton import TileForGpu
 from toroid.passes.host.bufferize import Bufferize
 from toroid.passes.host.inspect_kernels import InspectKernels
 from toroid.passes.pipeline import PipelineSpec
+from toroid.passes.steps.writing import Schedule
 
 
 def is_deterministic() -> bool:
@@ -48,6 +52,7 @@ class Options:
     print_intermediates: bool = False
     save_intermediates: str | os.PathLike[str] = ""
     cache: bool = True
+    schedule: Schedule | str | os.PathLike[str] | None = None
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:
@@ -59,6 +64,8 @@ class Options:
             raise TypeError(f"choices must be an instance of toroid.Choices, not {given['choices']!r}")
         if not isinstance(chosen.get("save_intermediates", ""), str | os.PathLike):
             raise TypeError(f"save_intermediates must be a folder, not {given['save_intermediates']!r}")
+        if not isinstance(chosen.get("schedule", ""), Schedule | str | os.PathLike):
+            raise TypeError(f"schedule must be a path or a toroid.extend.Schedule, not {given['schedule']!r}")
         files = chosen.get("load", ())
         options = Options(**{**chosen, "load": (files,) if isinstance(files, str | os.PathLike) else tuple(files)})
         for name, allowed in (("target", options.extensions.backends), ("fallback", ("allow", "error"))):
@@ -70,6 +77,12 @@ class Options:
     @cached_property
     def extensions(self) -> Extensions:
         return Extensions.found(self.load)
+
+    @cached_property
+    def schedule_blocks(self) -> list[NestOp]:
+        if isinstance(self.schedule, Schedule):
+            return self.schedule.blocks()
+        return [] if self.schedule is None else text.parse_schedule(text.read(path := Path(self.schedule)), str(path))
 
     @property
     def heuristics(self) -> Choices:

@@ -1,12 +1,14 @@
 """The meaning of a loop nest.
 
-All iterations run at once: each axis is one more leading dimension of the arrays that stand for scalars.
+All iterations run at once: each axis is one more leading dimension of the arrays that stand for scalars. Only an axis
+that carries a local is taken a step at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from toroid.backends.interpreter.reductions import bisected, reduced, scanned, u
 from toroid.backends.runtime.signature import Sizes
 from toroid.dialects import elem, loop
 from toroid.dialects.core.errors import CompileError, bounds_error, division_error
+from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.elem.functions import evaluate
@@ -29,11 +32,32 @@ class _Domain:
     active: Any = True
 
     def inside(self, op: loop.Loop) -> _Domain:
-        names, shape = dict(self.names), self.shape
-        for name, extent in op.axes.data:
-            shape = (max(extent.evaluate(self.names), 0), *shape)
-            names[name] = np.arange(shape[0]).reshape((-1,) + (1,) * (len(shape) - 1))
-        return _Domain(names, shape, self.active)
+        return reduce(_Domain.along, op.axes.data, self)
+
+    def along(self, axis: Axis, step: int | None = None) -> _Domain:
+        """With all the points of one more axis, or with one. Points past an extent that varies are not active."""
+        extent = axis.extent.evaluate(self.names)
+        points = np.arange(np.max(extent, initial=0)) if step is None else np.array([step])
+        position = points.reshape((-1,) + (1,) * len(self.shape))
+        active = self.active & (position < extent) if np.ndim(extent) else self.active
+        return _Domain({**self.names, axis.name: position}, (len(points), *self.shape), active)
+
+    def steps(self, axes: Sequence[Axis], carrying: Set[str]) -> Iterator[_Domain]:
+        """The domains, none of them empty, that together cover some axes."""
+        if not axes:
+            yield from [self] if 0 not in self.shape else []
+            return
+        length = np.max(axes[0].extent.evaluate(self.names), initial=0)
+        for step in range(length) if axes[0].name in carrying else [None]:
+            yield from self.along(axes[0], step).steps(axes[1:], carrying)
+
+
+def _carrying(op: loop.Loop) -> set[str]:
+    """The serial axes along which some element is stored again."""
+    serial = {axis.name for axis, kind in zip(op.axes.data, op.axis_kinds, strict=True) if kind.is_in_order}
+    stores = (inner for inner in (op.walk() if serial else ()) if isinstance(inner, loop.StoreOp))
+    outliving = [store for store in stores if not op.is_ancestor(store.tensor.owner)]
+    return {name for name in serial for store in outliving if all(name not in i.names for i in store.index.data)}
 
 
 def run_nest(nest: loop.NestOp, tensors: Mapping[SSAValue, Any], sizes: Sizes) -> list[Any]:
@@ -41,8 +65,7 @@ def run_nest(nest: loop.NestOp, tensors: Mapping[SSAValue, Any], sizes: Sizes) -
     for op in nest.updates():
         results[nest.block.args.index(op.destination)][...] = tensors[op.base]
     values = {tensor: tensors[tensor] for tensor in nest.inputs()} | dict(zip(nest.block.args, results, strict=True))
-    domain = _Domain(sizes).inside(nest)
-    if 0 not in domain.shape:
+    for domain in _Domain(sizes).steps(nest.axes.data, set()):
         _NestRun(values).block(nest.block, domain)
     return results
 
@@ -55,6 +78,8 @@ class _NestRun:
 
     def block(self, block: Block, domain: _Domain) -> list[Any]:
         for op in block.ops:
+            if isinstance(op, loop.PrefetchOp):
+                continue
             if isinstance(op, loop.BindIndexOp):
                 index = self.values[op.value]
                 if np.any(domain.active & ((index < 0) | (index >= op.bound.evaluate(domain.names)))):
@@ -83,7 +108,9 @@ class _NestRun:
                         value[active] if places else value[active][0]
                     )
             case loop.UpdateOp():
-                value, *places = (np.broadcast_to(x, domain.shape).T for x in (operands[0], *self._index(op, domain)))
+                active = np.broadcast_to(domain.active, domain.shape).T
+                arrays = (operands[0], *self._index(op, domain))
+                value, *places = (np.broadcast_to(x, domain.shape).T[active] for x in arrays)
                 update(operands[2], tuple(places), value, op.kind.data if op.combines else "set")
             case loop.SortOp():
                 self.owners[op.result] = self.owners[op.source]
@@ -124,9 +151,18 @@ class _NestRun:
         return (*self.owners.get(op.tensor, ()), *index)
 
     def _loop(self, op: loop.ForOp, domain: _Domain) -> list[Any]:
+        if not op.results and not op.scans():
+            for inside in domain.steps(op.axes.data, _carrying(op)):
+                self.block(op.block, inside)
+            return []
         inside, dims = domain.inside(op), tuple(range(len(op.axes.data)))
         dtypes = [dtype_of(value) for value in yielded(op.block)]
         values = [np.zeros((), dtype.numpy) for dtype in dtypes] if 0 in inside.shape else self.block(op.block, inside)
+        if inside.active is not domain.active:
+            groups = loop.shared_out(op.reductions, dtypes)
+            identities = (x for kind, own in groups for x in kind.identities(own)[: len(own)])
+            triples = zip(values, identities, dtypes, strict=True)
+            values = [np.where(inside.active, value, np.array(x, dtype.numpy)) for value, x, dtype in triples]
         inputs = [(np.broadcast_to(value, inside.shape), dtype) for value, dtype in zip(values, dtypes, strict=True)]
         return [
             part.reshape(domain.shape)
@@ -147,8 +183,17 @@ class _NestRun:
         inside, dtype = domain.inside(op), dtype_of(op.result)
         if 0 in inside.shape:
             return np.zeros((), dtype.numpy)
-        along = np.empty((inside.shape[0],) + (1,) * len(domain.shape), bool)
+        summed = inside.shape[: len(op.axes.data)]
+        along = np.empty(summed + (1,) * len(domain.shape), bool)
         wide = np.float64 if dtype.is_float else dtype.numpy
-        factors = [np.broadcast_arrays(self.block(r.block, inside)[0], along)[0].astype(wide) for r in op.regions]
+        is_term: Any = True
+        for name, extent in op.axes.data:
+            length = extent.evaluate(inside.names)
+            is_term = is_term & (inside.names[name] < length) if np.ndim(length) else is_term
+        factors = []
         with np.errstate(all="ignore"):
+            for region in op.regions:
+                factor = np.where(is_term, np.asarray(self.block(region.block, inside)[0]).astype(wide), 0).astype(wide)
+                factor = np.broadcast_arrays(factor, along)[0]
+                factors.append(factor.reshape(-1, *factor.shape[len(summed) :]))
             return np.asarray(np.einsum("k...,k...->...", *factors, optimize=dtype.is_float)).astype(dtype.numpy)

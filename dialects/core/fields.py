@@ -103,6 +103,18 @@ class Text(Field[str]):
         return _quoted(self.data)
 
 
+@irdl_attr_definition
+class Texts(Field[tuple[str, ...]]):
+    name = "toroid.texts"
+
+    @classmethod
+    def parse_short(cls, parser: AttrParser) -> tuple[str, ...]:
+        return syntax.parse_bracketed(parser, parser.parse_str_literal)
+
+    def short(self) -> str:
+        return f"[{syntax.joined(map(_quoted, self.data))}]"
+
+
 def _quoted(text: str) -> str:
     escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
     return f'"{"".join(escaped)}"'
@@ -280,5 +292,5 @@ class Bytes(Field[bytes]):
 
 
 Fields = Dialect(
-    "toroid", [], [Int, Ints, Name, Names, Text, Kind, Kinds, Index, Indices, Conditions, Axes, Scalar, Bytes]
+    "toroid", [], [Int, Ints, Name, Names, Text, Texts, Kind, Kinds, Index, Indices, Conditions, Axes, Scalar, Bytes]
 )

@@ -28,9 +28,13 @@ _PLAIN_NUMBERS = re.compile(r"\[([0-9]{1,18}(?:, [0-9]{1,18})*)\]")
 
 def parse_name(parser: AttrParser) -> str:
     name = parser.parse_optional_identifier()
-    if name is None or name in _RESERVED or not (name.isascii() and name.isidentifier()):
+    if name is None or not is_name(name):
         parser.raise_error("expected the name of an axis or a size")
     return name
+
+
+def is_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier() and text not in _RESERVED
 
 
 def parse_expr(parser: AttrParser) -> Expr:

@@ -24,9 +24,10 @@ from toroid.dialects.elem import Elem
 from toroid.dialects.graph import Graph
 from toroid.dialects.host import Host
 from toroid.dialects.io import weights
-from toroid.dialects.io.verify import verify
+from toroid.dialects.io.verify import verify, verify_schedule
 from toroid.dialects.kernel import Kernel
 from toroid.dialects.loop import LoopDialect
+from toroid.dialects.schedule import NestOp, ScheduleDialect
 
 MAX_NESTING = 40
 """Of ops within ops."""
@@ -35,7 +36,7 @@ MAX_TEXT = 1 << 28
 
 
 def load_dialects(context: Context, others: Iterable[Dialect] = ()) -> None:
-    for dialect in (Builtin, Func, Fields, Elem, Graph, LoopDialect, Kernel, Host, *others):
+    for dialect in (Builtin, Func, Fields, Elem, Graph, LoopDialect, ScheduleDialect, Kernel, Host, *others):
         context.load_dialect(dialect)
 
 
@@ -157,6 +158,31 @@ def read(path: Path) -> str:
 
 def parse_file(path: Path, context: Context | None = None) -> ModuleOp:
     return parse(read(path), str(path), context=context)
+
+
+def parse_schedule(text: str, name: str) -> list[NestOp]:
+    """The blocks of a file that has nothing else. It may have none."""
+    if is_blank(text := _normalised(text)):
+        return []
+    blocks = []
+    try:
+        block = parse(text, name, verified=False).body.block
+        for op in list(block.ops):
+            if not isinstance(op, NestOp):
+                raise CompileError(f"{op.name}: a schedule holds only schedule.nest blocks", op)
+            block.detach_op(op)
+            verify_schedule(op)
+            blocks.append(op)
+    except CompileError as error:
+        error.quote(name, text)
+        raise
+    return blocks
+
+
+def schedule_text(block: NestOp) -> str:
+    stream = io.StringIO()
+    Printer(stream).print_op(block)
+    return stream.getvalue() + "\n"
 
 
 def to_text(module: ModuleOp, *, locations: bool = False, generic: bool = False) -> str:

@@ -1,7 +1,7 @@
 """Verify a whole module: each op, and what no op can see alone.
 
 - A module holds one `func.func`, named `main`, and any number of kernels and of modules, with distinct names.
-  The outermost one may hold literals too, as its state.
+  The outermost one may hold literals too, as its state, and the blocks of a schedule.
 - Each op stands at its own level: on tensors or buffers in `main`, on scalars in a nest, on tiles in a kernel.
   The ops of a user's dialect stand in `main`.
 - Values and names are defined before they are used, and a name never hides another.
@@ -19,7 +19,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from toroid.dialects import elem, graph, host, kernel, loop
+from toroid.dialects import elem, graph, host, kernel, loop, schedule
 from toroid.dialects.core.boundary import AliasBase, LibraryCall
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import CompileError
@@ -55,6 +55,8 @@ def verify(module: ModuleOp) -> None:
             _verify_block(entry.block, "main", set(), set(entry.argument_sizes))
         elif isinstance(op, graph.LiteralOp) and module.parent is None:
             _verify_state(op, entry)
+        elif isinstance(op, schedule.NestOp) and module.parent is None:
+            verify_schedule(op)
         elif isinstance(op, kernel.FuncOp) and kernels[op.symbol.data] is op:
             _verify_op(op, "kernel", set(), set(entry.sizes))
         else:
@@ -66,6 +68,12 @@ def verify(module: ModuleOp) -> None:
             function.verify_alternatives(kernels)
     _verify_main(entry, kernels)
     MemoryPlan(entry).check()
+
+
+def verify_schedule(root: schedule.NestOp | schedule.Step) -> None:
+    for op in root.walk():
+        with _blaming(op):
+            op.verify(verify_nested_ops=False)
 
 
 def _verify_state(op: graph.LiteralOp, entry: Entry) -> None:
@@ -138,7 +146,7 @@ def _check_fresh(bound: list[str], names: set[str]) -> None:
 
 def is_users(op: Operation) -> bool:
     """Whether an op is of a dialect that was loaded from outside."""
-    return op.dialect_name() not in ("builtin", "func", "elem", "graph", "loop", "kernel", "host")
+    return op.dialect_name() not in ("builtin", "func", "elem", "graph", "loop", "schedule", "kernel", "host")
 
 
 def _belongs(op: Operation, level: str) -> bool:

@@ -27,6 +27,12 @@ Invariants:
 - A contraction stands directly in its nest, or in a plain `for` that does. Its left operand does not depend on the
   column axes, nor its right operand on the row axes; that loop's other axes are batch axes.
 - Bodies hold scalars, and arithmetic that accumulates is not in a float narrower than f32.
+
+A nest that is marked `scheduled` has been through the steps of a schedule, and only the tilers touch it. It may say
+more:
+- An axis may have a kind; see `kinds.py`. Its extent may mention the axes outside it. An extent below one is empty.
+- A local may be carried: stored again, and loaded, in each step along a serial axis that its index does not mention.
+- A contraction may stand anywhere, a guard may hold anything, and a loop may prefetch.
 """
 
 from __future__ import annotations
@@ -39,6 +45,7 @@ from xdsl.ir import Block, BlockArgument, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     region_def,
     result_def,
@@ -54,26 +61,47 @@ from toroid.dialects.core import op as base
 from toroid.dialects.core.control import BindIndexBase, CheckDivisorBase, IfBase
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.errors import CompileError
-from toroid.dialects.core.fields import Axes, Axis, Index, Indices, Kind, Kinds, Name, Names
+from toroid.dialects.core.fields import Axes, Axis, Conditions, Index, Indices, Int, Ints, Kind, Kinds, Name, Names
 from toroid.dialects.core.op import Op, parse_block, require, require_types, types_of, yielded
 from toroid.dialects.core.syntax import parse_value, write
 from toroid.dialects.core.types import TensorType, TileType, dtype_of, layout_of
 from toroid.dialects.elem.reductions import Reduction, reduction_named
+from toroid.dialects.index.extents import is_boundable
+from toroid.dialects.loop.kinds import OPEN, LoopKind, LoopKinds, format_axes, parse_axes
 
 T = TypeVar("T")
 
 UPDATE_KINDS = ("set", "add", "mul", "max", "min")
+MOST_PREFETCHED = 2048
 
 
 class Loop(Op):
     """An op that runs its body once for each point of its axes."""
 
     axes = prop_def(Axes)
+    loop_kinds = opt_prop_def(LoopKinds)
     traits = traits_def(NoTerminator())
 
     @property
     def block(self) -> Block:
         return self.regions[0].block
+
+    @property
+    def axis_kinds(self) -> tuple[LoopKind, ...]:
+        return (OPEN,) * len(self.axes.data) if self.loop_kinds is None else self.loop_kinds.data
+
+    def with_kinds(self, kinds: Sequence[LoopKind]) -> Self:
+        """Give the axes their kinds. A nest that is given any, even open ones, is scheduled."""
+        if isinstance(self, NestOp) or any(kind != OPEN for kind in kinds):
+            self.loop_kinds = LoopKinds(tuple(kinds))
+        return self
+
+    def axes_text(self) -> str:
+        return format_axes(self.axes.data, self.axis_kinds)
+
+    def ambient_names(self) -> Iterable[str]:
+        """The nest's verifier sees to it that an extent mentions only the axes before its own."""
+        return self.defines_inside()
 
     def defines_inside(self) -> Iterable[str]:
         return (axis.name for axis in self.axes.data)
@@ -86,7 +114,13 @@ class Loop(Op):
 class NestOp(Loop):
     name = "loop.nest"
     outputs = var_result_def(TensorType)
+    launch = opt_prop_def(Ints)
+    """On a GPU: the warps and the stages of a program, and how many programs share each row."""
     body = region_def("single_block")
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.loop_kinds is not None
 
     def inputs(self) -> list[SSAValue]:
         """The tensors that the nest reads, in order of first use."""
@@ -107,19 +141,27 @@ class NestOp(Loop):
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        axes = Axes.parse_short(parser)
+        is_scheduled = parser.parse_optional_keyword("scheduled")
+        start, (axes, kinds) = parser.pos, parse_axes(parser)
+        if not is_scheduled and any(kind != OPEN for kind in kinds):
+            parser.raise_error("only the axes of a scheduled nest have kinds", start)
+        launch = {"launch": Ints.parse_short(parser)} if parser.parse_optional_keyword("launch") else {}
         parser.parse_keyword("into")
         outputs = base.parse_arguments(parser)
-        return cls.make([], [output.type for output in outputs], [parse_block(parser, outputs)], axes=axes)
+        nest = cls.make([], [output.type for output in outputs], [parse_block(parser, outputs)], axes=axes, **launch)
+        return nest.with_kinds(kinds) if is_scheduled else nest
 
     def print_body(self, printer: Printer) -> None:
-        write(printer, f" {self.axes.short()} into ")
+        launch = "" if self.launch is None else f" launch {self.launch.short()}"
+        write(printer, " scheduled" if self.is_scheduled else "", f" {self.axes_text()}{launch} into ")
         base.print_arguments(printer, self.block.args)
         write(printer, " ", self.body)
 
     def verify_(self) -> None:
         require_types(self.block.arg_types, self.result_types, "the block arguments")
         require(not isinstance(self.block.last_op, YieldOp), "a nest stores its results and yields nothing")
+        launch = (1, 1, 1) if self.launch is None else self.launch.data
+        require(len(launch) == 3 and min(launch) >= 1, "a launch is the warps, the stages and the size of a team")
         stored: set[SSAValue] = set()
         names: set[str] = set()
         for op in self.walk():
@@ -128,16 +170,48 @@ class NestOp(Loop):
                 if not names.isdisjoint(bound):
                     raise CompileError(f"{op.name}: the name {min(names & {*bound})} is bound twice in this nest", op)
                 names.update(bound)
-            if isinstance(op, Loop | SearchOp) and any(names & axis.extent.names for axis in op.axes.data):
-                raise CompileError(f"{op.name}: an extent may mention only sizes", op)
-            if isinstance(op, StoreOp | UpdateOp) and op.tensor in stored:
+            if isinstance(op, Loop | SearchOp):
+                _check_axes(op, names, self.is_scheduled)
+            may_be_carried = self.is_scheduled and isinstance(op, StoreOp | LoadOp) and _is_local(op.tensor)
+            if isinstance(op, PrefetchOp) and not self.is_scheduled:
+                raise CompileError(f"{op.name}: only a scheduled nest prefetches", op)
+            if isinstance(op, StoreOp | UpdateOp) and op.tensor in stored and not may_be_carried:
                 raise CompileError(f"{op.name}: this tensor already has a store", op)
-            if isinstance(op, LoadOp | SortOp) and is_internal(op.source) and op.source not in stored:
+            is_early = isinstance(op, LoadOp | SortOp) and is_internal(op.source) and op.source not in stored
+            if is_early and not (may_be_carried and any(map(_is_serial, enclosing(op)))):
                 raise CompileError(f"{op.name}: this tensor is loaded before it is stored", op)
             if isinstance(op, StoreOp | UpdateOp | SortOp):
                 stored.add(op.result if isinstance(op, SortOp) else op.tensor)
         for output in self.block.args:
             require(output in stored or layout_of(output).count == 0, f"result {output.index} is never stored")
+
+
+def _check_axes(op: Loop | SearchOp, bound: set[str], is_scheduled: bool) -> None:
+    """`bound` has the names that the nest has bound so far, this op's included."""
+    kinds = op.loop_kinds if isinstance(op, Loop) else None
+    if kinds is not None and (not is_scheduled or len(kinds.data) != len(op.axes.data)):
+        raise CompileError(f"{op.name}: only the axes of a scheduled nest have kinds, one each", op)
+    for at, (_, extent) in enumerate(op.axes.data):
+        if bound.isdisjoint(extent.names):
+            continue
+        if not is_scheduled or isinstance(op, SearchOp):
+            raise CompileError(f"{op.name}: an extent may mention only sizes", op)
+        outer = {axis.name for axis in (*axes_around(op), *op.axes.data[:at])}
+        if not bound & extent.names <= outer or not is_boundable(extent, outer):
+            message = "an extent may mention only sizes, and outer axes times numbers and sizes"
+            raise CompileError(f"{op.name}: {message}", op)
+
+
+def _is_local(tensor: SSAValue) -> bool:
+    return isinstance(tensor.owner, LocalOp)
+
+
+def _is_serial(op: Operation) -> bool:
+    return isinstance(op, Loop) and any(kind.is_in_order for kind in op.axis_kinds)
+
+
+def _in_scheduled_nest(op: Operation) -> bool:
+    return any(isinstance(outer, NestOp) and outer.is_scheduled for outer in enclosing(op))
 
 
 @irdl_op_definition
@@ -172,13 +246,13 @@ class ForOp(Loop):
 
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        axes = Axes.parse_short(parser)
+        axes, axis_kinds = parse_axes(parser)
         kinds = Kinds.parse_short(parser) if parser.parse_optional_keyword("reduce") else ()
-        return cls.of(axes, kinds, parse_block(parser))
+        return cls.of(axes, kinds, parse_block(parser)).with_kinds(axis_kinds)
 
     def print_body(self, printer: Printer) -> None:
         kinds = f"reduce {self.kinds.short()} " if self.kinds.data else ""
-        write(printer, f" {self.axes.short()} {kinds}", self.body)
+        write(printer, f" {self.axes_text()} {kinds}", self.body)
 
     def verify_(self) -> None:
         values, wanted = yielded(self.block), sum(reduction.arity for reduction in self.reductions)
@@ -262,11 +336,18 @@ class SortOp(Op):
 
 @irdl_op_definition
 class ContractOp(Loop):
-    """The sum, over one axis, of the product of two operands."""
+    """The sum, over its axes, of the product of two operands.
+
+    `%d = loop.contract (k < 8) rows [i] columns [j] {...} by {...} : i32`
+
+    The type of the sum is written where an operand's is narrower. With `dot 16` after the columns, 16 terms at a time
+    go to one `kernel.dot`, whose rows lie along `lane1` and whose columns lie along `lane0`.
+    """
 
     name = "loop.contract"
     rows = prop_def(Names)
     columns = prop_def(Names)
+    dot = opt_prop_def(Int)
     result = result_def(TileType)
     lhs = region_def("single_block")
     rhs = region_def("single_block")
@@ -276,48 +357,75 @@ class ContractOp(Loop):
         types = types_of(yielded(lhs))
         return cls.make([], types, [lhs, rhs], axes=(axis,), rows=tuple(rows), columns=tuple(columns))
 
+    @property
+    def widens(self) -> bool:
+        """Whether an operand is of a narrower type than the sum."""
+        return any(types_of(yielded(region.block)) != tuple(self.result_types) for region in self.regions)
+
     @classmethod
     def parse_body(cls, parser: Parser) -> Self:
-        axes = Axes.parse_short(parser)
+        axes, kinds = parse_axes(parser)
         parser.parse_keyword("rows")
         rows = Names.parse_short(parser)
         parser.parse_keyword("columns")
         columns = Names.parse_short(parser)
+        dot = {"dot": Int.parse_short(parser)} if parser.parse_optional_keyword("dot") else {}
         lhs = parse_block(parser)
         parser.parse_keyword("by")
-        return cls.make([], types_of(yielded(lhs)), [lhs, parse_block(parser)], axes=axes, rows=rows, columns=columns)
+        blocks = [lhs, parse_block(parser)]
+        types = base.parse_result_types(parser) or types_of(yielded(lhs))
+        return cls.make([], types, blocks, axes=axes, rows=rows, columns=columns, **dot).with_kinds(kinds)
 
     def print_body(self, printer: Printer) -> None:
-        head = f" {self.axes.short()} rows {self.rows.short()} columns {self.columns.short()} "
+        dot = "" if self.dot is None else f"dot {self.dot.short()} "
+        head = f" {self.axes_text()} rows {self.rows.short()} columns {self.columns.short()} {dot}"
         write(printer, head, self.lhs, " by ", self.rhs)
+        if self.widens:
+            base.print_result_types(printer, self)
 
     def verify_(self) -> None:
-        nest = self.parent_op()
-        plain = (
-            isinstance(nest, ForOp) and isinstance(nest.parent_op(), NestOp) and not nest.results and not nest.scans()
+        require(self.axes.data, "expected at least one axis")
+        _check_accumulators(self.results)
+        for side, region in (("left", self.lhs), ("right", self.rhs)):
+            operands = yielded(region.block)
+            if len(operands) != 1 or not _widens_exactly(dtype_of(operands[0]), dtype_of(self.result)):
+                require_types(types_of(operands), self.result_types, f"the {side} operand")
+            require(not any(isinstance(op, _WRITERS) for op in region.walk()), "an operand can't store")
+        owner, is_scheduled = self.parent_op(), _in_scheduled_nest(self)
+        require(
+            self.dot is None or (is_scheduled and self.dot.data >= 1), "only a scheduled nest uses a dot, of some depth"
         )
-        if not isinstance(nest, Loop) or not (plain or isinstance(nest, NestOp)) or nest.contraction() is not self:
+        if is_scheduled and not self.rows.data and not self.columns.data:
+            return
+        is_plain = isinstance(owner, ForOp) and not owner.results and not owner.scans()
+        is_placed = isinstance(owner, NestOp) or (
+            is_plain and (is_scheduled or isinstance(next(enclosing(self)).parent_op(), NestOp))
+        )
+        if not isinstance(owner, Loop) or not is_placed or owner.contraction() is not self:
             message = "must stand directly in a nest or in one of its plain loops, and be the only one there"
             raise CompileError(f"loop.contract: {message}", self)
-        require(len(self.axes.data) == 1, "expected exactly one axis")
+        self._verify_roles(owner)
+
+    def _verify_roles(self, owner: Loop) -> None:
         named = (*self.rows.data, *self.columns.data)
-        valid = len(set(named)) == len(named) and set(named) <= set(nest.defines_inside())
+        valid = len(set(named)) == len(named) and set(named) <= set(owner.defines_inside())
         require(valid, "rows and columns must be distinct axes of the nest")
-        _check_accumulators(self.results)
+        bound = {name for op in (owner, *owner.block.ops) if isinstance(op, Op) for name in _bound(op, owner)}
         for side, block, foreign in (("left", self.lhs.block, self.columns), ("right", self.rhs.block, self.rows)):
-            require_types(types_of(yielded(block)), self.result_types, f"the {side} operand")
-            allowed = {*nest.defines_inside(), *self.defines_inside()} - set(foreign.data)
-            forbidden = {
-                name for op in (nest, *nest.block.ops) if isinstance(op, Op) for name in _bound(op, nest)
-            } - allowed
-            for op in block.walk():
-                require(not isinstance(op, _WRITERS), "an operand can't store")
+            forbidden = bound - ({*owner.defines_inside(), *self.defines_inside()} - set(foreign.data))
+            for op in (op for op in block.walk() if not isinstance(op, PrefetchOp)):
                 used = {name for expr in op.exprs() for name in expr.names} if isinstance(op, Op) else set()
                 require(
                     used.isdisjoint(forbidden), f"the {side} operand depends on {min(used & forbidden, default='')}"
                 )
-                closed = all(block.is_ancestor(x.owner) or not _made_in(nest, x) for x in op.operands)
+                closed = all(block.is_ancestor(x.owner) or not _made_in(owner, x) for x in op.operands)
                 require(closed, f"the {side} operand uses a value from the rest of the nest")
+
+
+def _widens_exactly(narrow: DType, wide: DType) -> bool:
+    if narrow.is_float or wide.is_float:
+        return narrow.is_float and wide.is_float and narrow.size < wide.size
+    return narrow.size < wide.size and (wide.kind == "i" or narrow.kind != "i")
 
 
 def _bound(op: Op, owner: Loop) -> Iterable[str]:
@@ -345,7 +453,9 @@ class IfOp(IfBase):
         self.verify_branches()
         is_guard = not self.results and self.otherwise.block.is_empty
         forbidden = UpdateOp | SortOp if is_guard else _WRITERS
-        require(not any(isinstance(op, forbidden) for op in self.walk()), "a branch can't store, nor a guard update")
+        if not _in_scheduled_nest(self):
+            writes = any(isinstance(op, forbidden) for op in self.walk())
+            require(not writes, "a branch can't store, nor a guard update")
 
 
 @irdl_op_definition
@@ -460,6 +570,36 @@ class UpdateOp(Access):
 
 
 @irdl_op_definition
+class PrefetchOp(Op):
+    """Ask for so many elements from an index on, which need not lie in the tensor, if the conditions hold.
+
+    `loop.prefetch %x at [i + 8, 0] elements 64 each i if (i < 100)`
+
+    It stands directly in the loop of the axis `each`, and is done once for each point of that axis.
+    """
+
+    name = "loop.prefetch"
+    HAS_EFFECT: ClassVar = True
+    DEFAULTS: ClassVar = {"if": ()}
+    tensor = operand_def(TensorType)
+    at = prop_def(Indices)
+    elements = prop_def(Int)
+    each = prop_def(Name)
+    conditions = prop_def(Conditions, prop_name="if")
+
+    def verify_(self) -> None:
+        rank, owner = len(layout_of(self.tensor).shape), self.parent_op()
+        require(len(self.at.data) == rank, f"expected {rank} indices, found {len(self.at.data)}")
+        require(0 < self.elements.data <= MOST_PREFETCHED, f"expected between 1 and {MOST_PREFETCHED} elements")
+        require(not _is_local(self.tensor), "a local is in cache already")
+        axes = list(owner.defines_inside()) if isinstance(owner, Loop) else []
+        require(self.each.data in axes, f"must stand directly in the loop of {self.each.data}")
+        outer = {*(axis.name for axis in axes_around(self))} - {*axes[axes.index(self.each.data) + 1 :]}
+        unknown = {name for expr in self.exprs() for name in expr.names} & (names_bound_around(self) - outer)
+        require(not unknown, f"{min(unknown, default='')} has no value yet at {self.each.data}")
+
+
+@irdl_op_definition
 class LocalOp(Op):
     """A tensor that lives for one iteration of the enclosing loop."""
 
@@ -541,10 +681,11 @@ LoopDialect = Dialect(
         LoadOp,
         StoreOp,
         UpdateOp,
+        PrefetchOp,
         LocalOp,
         ValueOp,
         BindIndexOp,
         CheckDivisorOp,
     ],
-    [],
+    [LoopKinds],
 )

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block
 
 from toroid.dialects import elem, loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.dialects.index import Call, Expr, Ranges, simplify
+from toroid.dialects.index import Expr, Ranges, simplify
 from toroid.passes.choices import MatmulShape
 
 _FAR_BYTES = 1024
@@ -32,7 +32,7 @@ class Product:
     @staticmethod
     def of(owner: loop.Loop) -> Product | None:
         op = owner.contraction()
-        if op is None or not op.rows.data or not op.columns.data:
+        if op is None or not op.rows.data or not op.columns.data or len(op.axes.data) > 1:
             return None
         axes = {axis.name: axis for axis in owner.axes.data}
         return Product(owner, op, axes.pop(op.rows.data[-1]), axes.pop(op.columns.data[-1]), tuple(axes.values()))
@@ -58,21 +58,6 @@ class Product:
             return run if run and run > 2 else None
         return None if entry.estimate(step) * dtype.size >= _FAR_BYTES and offset.stride(self.m.name) == 1 else 0
 
-    def mask(self) -> list[Expr]:
-        """Conditions that hold wherever the product is used at all."""
-        block, pending, branches = self.owner.block, list[SSAValue](self.op.results), set[Operation | None]()
-        seen: set[Operation] = set()
-        while pending:
-            for user in {use.operation for use in pending.pop().uses} - seen:
-                seen.add(user)
-                outer = block.find_ancestor_op_in_block(user)
-                if outer is user and isinstance(user, elem.ApplyOp):
-                    pending += user.results
-                else:
-                    branches.add(outer if isinstance(outer, loop.IfOp) and outer.then.is_ancestor(user) else None)
-        branch = branches.pop() if len(branches) == 1 else None
-        return list(map(_unclamped, branch.conditions.data)) if isinstance(branch, loop.IfOp) else []
-
     def panel(self) -> int | None:
         """How wide the panels are, if the right operand lies in panels already: each row of one follows the last."""
         if (load := plain_load(self.op.rhs.block)) is None:
@@ -84,15 +69,6 @@ class Product:
         ranges = Ranges().inside(loop.axes_around(load)).between("$column", 0, width - 1)
         within = simplify(offset.substitute({self.n.name: Expr.of(self.n.name) * width + "$column"}), ranges)
         return width if within.stride("$column") == 1 else None
-
-
-def _unclamped(condition: Expr) -> Expr:
-    """At least the condition, without the `min` that keeps a short last strip inside its tensor."""
-    for atom in [atom for atom in condition.atoms() if isinstance(atom, Call) and atom.kind == "min"]:
-        scale, rest = condition.split(atom)
-        if (scale.constant or 0) > 0:
-            condition = scale * max(atom.left, atom.right, key=lambda side: len(side.names)) + rest
-    return condition
 
 
 def plain_load(block: Block) -> loop.LoadOp | None:

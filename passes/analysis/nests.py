@@ -12,15 +12,22 @@ from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.op import Op
 from toroid.dialects.core.types import layout_of, names_in
-from toroid.dialects.index import ONE, ZERO, Expr, Ranges, simplify
+from toroid.dialects.index import ONE, ZERO, Expr, Ranges, product, simplify
+from toroid.dialects.index.extents import box
 
 _SEARCH_COST = 100
 _SORT_COST = 200
 """For each key."""
 
 
-def nests(entry: Entry) -> list[loop.NestOp]:
+def all_nests(entry: Entry) -> list[loop.NestOp]:
     return [op for op in entry.block.ops if isinstance(op, loop.NestOp)]
+
+
+def nests(entry: Entry) -> list[loop.NestOp]:
+    """For the passes before the tiler. Once a schedule has been applied they get none, so that they can't undo it."""
+    found = all_nests(entry)
+    return [] if any(nest.is_scheduled for nest in found) else found
 
 
 def accesses(root: Operation | Region) -> Iterator[loop.Access]:
@@ -107,12 +114,15 @@ def op_cost(op: Operation) -> int:
     return int(not isinstance(op, elem.ConstantOp | loop.YieldOp | loop.LocalOp | loop.NestOp))
 
 
-def work(op: Operation) -> Expr:
-    """The cost of running an op and all that is inside it."""
-    inside = sum((work(inner) for region in op.regions for inner in region.block.ops), ZERO)
+def work(op: Operation, around: Sequence[Axis] = ()) -> Expr:
+    """The cost of running an op and all that is inside it. An extent that varies counts as its longest."""
     if isinstance(op, loop.SortOp):
         return layout_of(op.source).count * _SORT_COST
-    return inside * count(op.axes.data) if isinstance(op, loop.Loop) else inside + op_cost(op)
+    if not isinstance(op, loop.Loop):
+        return sum((work(inner, around) for region in op.regions for inner in region.block.ops), ZERO) + op_cost(op)
+    axes = [*around, *op.axes.data]
+    inside, longest = sum((work(inner, axes) for region in op.regions for inner in region.block.ops), ZERO), box(axes)
+    return inside * product(longest[axis.name] for axis in op.axes.data)
 
 
 def digits(flat: Expr, axes: Sequence[Axis]) -> dict[str, Expr] | None:

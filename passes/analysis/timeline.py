@@ -58,9 +58,6 @@ class Timeline:
         users = (self.entry.block.find_ancestor_op_in_block(use.operation) for x in op.results for use in x.uses)
         return all(user in group or self.position.get(user, -1) > self.position[group[-1]] for user in users if user)
 
-    def insert_before(self, anchor: Operation, new: Operation) -> None:
-        self.insert(new, Meeting(anchor))
-
     def insert(self, new: Operation, meeting: Meeting) -> None:
         """Put an op just before the anchor, which the caller is about to erase."""
         block, anchor = self.entry.block, meeting.anchor

@@ -160,6 +160,20 @@ class Choices(CpuChoices, GpuChoices):
         """The most to start before waiting for the first. Each holds its buffers meanwhile."""
         return 4
 
+    def product_pieces(self, shape: MatmulShape, on_gpu: bool) -> int:
+        """Into how many pieces to cut the sum of a product that has too few results to occupy the machine."""
+        if on_gpu:
+            programs = shape.batch * -(-shape.m // 32) * -(-shape.n // 32)
+            pieces = min(self.gpu.multiprocessors // programs, shape.k // 1024)
+            return pieces if pieces >= 4 else 1
+        # Cutting its rows or columns instead would have each thread read all of one operand.
+        is_small = shape.batch < self.target.cores and max(shape.m, shape.n) <= 64 * self.target.cores
+        is_long = (
+            shape.k >= max(16 * max(shape.m, shape.n), 2048)
+            and shape.m * shape.n * shape.k >= 16 * self._WORK_PER_THREAD
+        )
+        return min(self.target.cores, shape.k // 1024) if is_small and is_long else 1
+
     def split_factor(self, shape: ReductionShape, on_gpu: bool) -> int:
         """Into how many independent pieces to cut each reduction, for a second stage to combine."""
         if on_gpu:

@@ -113,6 +113,14 @@ class CpuChoices:
         )
         return _ceildiv(second.m, strips) if second.m >= 8 * strips else 0
 
+    def column_blocks(self, second: MatmulShape) -> tuple[int, int]:
+        """For a strip's second product: to what multiple to `trim` its sum, and in what blocks to take it `online`.
+
+        Zero leaves that step out. Blocks pay once the strip's rows no longer stay in cache.
+        """
+        granule = 4 * self.target.vector_bytes // second.element_bytes
+        return granule if second.k >= 2 * granule else 0, 512 if second.k >= 1024 else 0
+
     def matmul_alternatives(self, shape: MatmulShape, guess: MatmulBlocking) -> list[MatmulBlocking]:
         """For `autotune` to race against the guess. They keep its panels, which may have been packed already."""
         lanes, high = self.target.vector_bytes // shape.element_bytes, guess.tile_rows * guess.row_tiles

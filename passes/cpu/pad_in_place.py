@@ -1,36 +1,23 @@
-"""Let the producer of a padded tensor write straight into the middle of it.
+"""Let the producer of a padded tensor write straight into the middle of it, unless it would have to transpose.
 
-    %a = loop.nest (i < 8) ... store to %out[i]          %edges = loop.nest (side < 2) ... put 0 at %out[9*side]
-    %y = loop.nest (i < 10) ...                    =>    %y = loop.nest (i < 8) ... put at %out[i + 1] from %edges
-      if (i >= 1, i < 9) %a[i - 1] else 0
-
-Other nests that read the tensor then read it there.
+%a = loop.nest (i < 8) ...                           schedule.nest "y" in "pad-in-place" {
+%y = loop.nest (i < 10) ...                    =>      schedule.store_into
+  if (i >= 1, i < 9) %a[i - 1] else 0                }
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from toroid.dialects import elem, graph, loop
-from toroid.dialects.core.entry import Entry
-from toroid.dialects.core.fields import Indices
-from toroid.dialects.core.op import yielded
-from toroid.dialects.core.types import layout_of
-from toroid.dialects.index import ZERO, Expr, Ranges
-from toroid.passes.analysis.nests import nests
 from toroid.passes.context import remark
-from toroid.passes.loop.builder import Index, NestBuilder, index_of
-from toroid.passes.loop.redirect import may_redirect, redirected
-from toroid.passes.rewriting import erase, insert_before, replace_results
-
-Places = Sequence[tuple[int, int]]
-"""For each dimension of the padded tensor: the dimension of the source, and the margin before it."""
+from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.scheduler import Scheduler
+from toroid.passes.steps.store_into.padding import Padding
 
 
 @dataclass(frozen=True)
@@ -40,84 +27,10 @@ class PadInPlace(ModulePass):
     name = "pad-in-place"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry = Entry(op)
-        for nest in nests(entry):
-            match list(nest.block.ops):
-                case [loop.IfOp() as choice, loop.StoreOp() as store] if tuple(choice.results) == (store.value,):
-                    load, filler = (yielded(region.block)[0].owner for region in choice.regions)
-                    plain = all(len(region.block.ops) == 2 for region in choice.regions)
-                    if plain and isinstance(load, loop.LoadOp) and isinstance(filler, elem.ConstantOp):
-                        _pad(ctx, nest, store, choice, load, filler, entry)
+        Scheduler(ctx, op, self.name).run(partial(_choose, ctx))
 
 
-def _places(nest: loop.NestOp, store: loop.StoreOp, choice: loop.IfOp, load: loop.LoadOp) -> Places | None:
-    """If the nest copies the whole of a tensor, and exactly its elements, into the middle of its result."""
-    shape, source = layout_of(store.destination).shape, layout_of(load.source).shape
-    unused, places, bounds = set(range(len(source))), [], list[Expr]()
-    for position, size in zip(store.index.data, shape, strict=True):
-        gaps = ((dim, (position - load.index.data[dim]).constant) for dim in sorted(unused))
-        dim, margin = next(((dim, gap) for dim, gap in gaps if gap is not None), (0, -1))
-        whole = (position == 0 and size == 1) or (position.name, size) in nest.axes.data
-        if margin < 0 or not whole or (after := (size - source[dim] - margin).constant) is None or after < 0:
-            return None
-        if not Ranges().proves(size - 2 * max(margin, after)):
-            return None
-        unused.remove(dim)
-        places.append((dim, margin))
-        bounds += [position - margin] * (margin > 0) + [source[dim] - 1 + margin - position] * (after > 0)
-    return places if not unused and set(bounds) == set(choice.conditions.data) else None
-
-
-def _pad(
-    ctx: Context,
-    nest: loop.NestOp,
-    store: loop.StoreOp,
-    choice: loop.IfOp,
-    load: loop.LoadOp,
-    filler: elem.ConstantOp,
-    entry: Entry,
-) -> None:
-    tensor, layout = load.source, layout_of(store.destination)
-    readers = [use.operation for use in tensor.uses]
-    if (
-        not isinstance(tensor, OpResult)
-        or not may_redirect(tensor)
-        or not all(isinstance(op, loop.LoadOp) for op in readers)
-    ):
-        return
-    if not layout.names.isdisjoint(entry.binders) or (places := _places(nest, store, choice, load)) is None:
-        return
-    orders = [[d for d in each.dense_order or () if each.shape[d] != 1] for each in (layout, layout_of(tensor))]
-    if not all(orders) or places[orders[0][-1]][0] != orders[1][-1]:  # the producer would have to transpose
-        return
-
-    def moved(index: Index) -> Index:
-        return [index[dim] + margin for dim, margin in places]
-
-    remark(ctx, producer := tensor.op, "written straight into its padding at {other}", nest)
-    insert_before(producer, empty := graph.EmptyOp.make([], nest.result_types))
-    whole: SSAValue = empty.result
-    for at, (dim, margin) in enumerate(places):
-        if width := max(margin, (layout.shape[at] - layout_of(tensor).shape[dim]).offset - margin):
-            insert_before(producer, edges := _edges(whole, at, width, filler, entry))
-            whole = edges.results[0]
-    whole = redirected(tensor, moved, whole, entry)
-    replace_results(nest, [whole])
-    for reader in (use.operation for use in list(tensor.uses)):
-        assert isinstance(reader, loop.LoadOp)
-        reader.operands, reader.index = [whole], Indices(tuple(moved(reader.index.data)))
-    erase(producer)
-
-
-def _edges(base: SSAValue, dim: int, width: int, filler: elem.ConstantOp, entry: Entry) -> loop.NestOp:
-    """Fill both ends of a dimension. What that covers of the middle is written again later."""
-    layout = layout_of(base)
-    order = layout.dense_order or range(len(layout.shape))
-    extents = [Expr.of(width) if d == dim else layout.shape[d] for d in order]
-    builder = NestBuilder(entry.sizes, [base.type], [Expr.of(2), *extents])
-    side, *positions = index_of(builder.axes)
-    index = [
-        positions[order.index(d)] + (side * (size - width) if d == dim else ZERO) for d, size in enumerate(layout.shape)
-    ]
-    builder.update(builder.constant(filler.value, layout.dtype), base, builder.outputs[0], index, "put")
-    return builder.finish()
+def _choose(ctx: Context, draft: Draft) -> None:
+    if (found := Padding.of(draft.op, draft.program.entry)) is not None and found.keeps_order:
+        remark(ctx, found.tensor.op, "written straight into its padding at {other}", draft.op)
+        draft.store_into()

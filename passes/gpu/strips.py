@@ -1,4 +1,4 @@
-"""The GPU schedule for what `fuse-products` makes, such as attention.
+"""The GPU's template for what `fuse-products` makes, such as attention.
 
 A program takes a strip of rows along `lane1`, and walks each row's columns a tile at a time along `lane0`. Nothing
 that is local is stored: a row's own scalars stay in registers, and a tile of anything wider, such as the scores, is
@@ -7,23 +7,26 @@ computed again wherever it is loaded. So each pass over the columns costs one mo
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from xdsl.ir import Operation, SSAValue
 
 from toroid.dialects import loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.dialects.index import Expr
+from toroid.dialects.index import ZERO, Expr
 from toroid.passes.analysis.contractions import Product
 from toroid.passes.analysis.nests import accesses, has_inner_loops
 from toroid.passes.builder import Values
+from toroid.passes.choices import GpuTile
 from toroid.passes.choices.gpu import power_of_two_above
-from toroid.passes.gpu.dot import tile_of_product
-from toroid.passes.gpu.tiler import GpuBuilder, GpuTiler
+from toroid.passes.gpu.tiler import GpuTiler, across_programs
 from toroid.passes.tiling.builder import Scope
+from toroid.passes.tiling.dot import along, tile_of_product
+from toroid.passes.tiling.grid import Grid
+from toroid.passes.tiling.inner_loop import InnerLoop
 from toroid.passes.tiling.sweep import Sweep
+from toroid.passes.tiling.template import Site, Template
+from toroid.passes.tiling.tiler import Tiler
 
 _SMALLEST_DOT = 16
 
@@ -73,14 +76,32 @@ def _is_aligned(access: loop.Access) -> bool:
     return not on_the_right and (named == [column] if own else named in ([row], [row, column]))
 
 
-class StripTiler(GpuTiler):
-    def __init__(
-        self, builder: GpuBuilder, buffers: Mapping[SSAValue, SSAValue], addresses: Mapping[loop.Access, Expr]
-    ) -> None:
-        super().__init__(builder, buffers, addresses)
-        self.width = _SMALLEST_DOT
-        """Of a tile of columns."""
-        self._stores = {op.tensor: op for op in addresses if isinstance(op, loop.StoreOp)}
+class Strips(Template[GpuTile]):
+    """A tile is the strip's rows, by so many columns."""
+
+    name = "strips"
+    on_gpu = True
+
+    def configurations(self, site: Site) -> list[GpuTile]:
+        rows = strip_rows(site.nest)
+        return [] if rows is None else site.choices.strip_tiles(rows)
+
+    def build(self, site: Site, configuration: GpuTile, tiler: Tiler, grid: Grid) -> None:
+        assert isinstance(tiler, GpuTiler)
+        rows, width = configuration.shape
+        across_programs(site.nest.axes.data, 1, 0, grid)
+        scope = grid.scope
+        for step in steps_of(site.nest):
+            scope = along(scope, step.axes.data[0], ZERO, rows, 1)
+        _StripTiler(tiler, width).block(site.nest.block, scope)
+
+
+class _StripTiler(GpuTiler):
+    def __init__(self, plain: GpuTiler, width: int) -> None:
+        """`width` is that of a tile of columns."""
+        super().__init__(plain.builder, plain.values, plain.nest)
+        self.width = width
+        self._stores = {op.tensor: op for op in self.addresses if isinstance(op, loop.StoreOp)}
         self._recomputing = False
 
     def local(self, op: loop.LocalOp, scope: Scope) -> SSAValue:
@@ -98,8 +119,9 @@ class StripTiler(GpuTiler):
         if isinstance(op, loop.ContractOp):
             return [tile_of_product(op, self, scope, self._fitted(count(op.axes.data), self.width))]
         if not isinstance(op.parent_op(), loop.NestOp):
-            self.widths[op] = self.width
-            return super().inner_loop(op, scope)
+            return InnerLoop(op, [Sweep(op.axes.data[0], self.width, peel=False)], self.builder, self.block).build(
+                scope
+            )
         if len(op.axes.data) == 1:
             return self.block(op.block, scope)
         column = op.axes.data[1]  # the last product's columns are taken whole, since each tile of them costs a pass

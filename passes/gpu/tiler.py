@@ -12,16 +12,19 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
-from toroid.dialects import kernel, loop
+from toroid.dialects import elem, kernel, loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import BufferType, Layout, dtype_of, layout_of
-from toroid.dialects.index import ZERO, Expr, ExprLike
+from toroid.dialects.index import ZERO, Expr, ExprLike, product
+from toroid.dialects.index.extents import box
 from toroid.dialects.kernel import LANES
 from toroid.passes.analysis.nests import delinearised
 from toroid.passes.builder import Values
 from toroid.passes.rewriting import erase
 from toroid.passes.tiling.builder import KernelBuilder, Scope, stays_inside
+from toroid.passes.tiling.grid import Grid
 from toroid.passes.tiling.inner_loop import InnerLoop, across_lanes
 from toroid.passes.tiling.sweep import Sweep
 from toroid.passes.tiling.tiler import Tiler
@@ -34,8 +37,38 @@ def placed(axes: Sequence[Axis], scope: Scope, flat: Expr) -> Scope:
     return scope
 
 
+def across_programs(axes: Sequence[Axis], width: int, lane: int, grid: Grid) -> None:
+    """Give each program `width` consecutive points of the axes, along a lane."""
+    total = count(axes)
+    position = grid.add(total.ceildiv(width)) * width
+    if width > 1:
+        grid.scope, position = grid.scope.with_lane(lane, width), position + LANES[lane]
+    if total % width != 0:
+        grid.scope = grid.scope.masked([total - 1 - position])
+    grid.scope = placed(axes, grid.scope, position)
+
+
 def flat_position(axes: Sequence[Axis]) -> Expr:
     return Layout.of(DType.I64, [axis.extent for axis in axes]).offset([Expr.of(axis.name) for axis in axes])
+
+
+def narrow_factors(op: loop.ContractOp) -> list[SSAValue] | None:
+    """The operands before they are widened, if both are f16 or both bf16: tensor cores take those as they are."""
+    narrow = []
+    for value in (yielded(region.block)[0] for region in op.regions):
+        maker = value.owner
+        is_widened = isinstance(maker, elem.ApplyOp) and maker.FUNCTION.name == "cast" and dtype_of(value) is DType.F32
+        narrow.append(maker.operands[0] if is_widened and isinstance(maker, elem.ApplyOp) else value)
+    return narrow if [dtype_of(value) for value in narrow] in ([DType.F16] * 2, [DType.BF16] * 2) else None
+
+
+def _is_carried(local: loop.LocalOp) -> bool:
+    stores = [use.operation for use in local.result.uses if isinstance(use.operation, loop.StoreOp)]
+    if len(stores) != 1:
+        return True
+    own = {name for position in stores[0].index.data for name in position.names}
+    inner = loop.axes_around(stores[0])[len(loop.axes_around(local)) :]
+    return any(axis.name not in own and axis.extent != 1 for axis in inner)
 
 
 class GpuBuilder(KernelBuilder):
@@ -44,6 +77,8 @@ class GpuBuilder(KernelBuilder):
     def __init__(self, sizes: Iterable[str], buffers: Sequence[BufferType]) -> None:
         super().__init__(sizes, buffers)
         self.workspaces: list[SSAValue] = []
+        self.carried: set[SSAValue] = set()
+        """The workspaces whose elements are stored more than once. Their tiles are never kept."""
         self._versions: Counter[SSAValue] = Counter()
 
     def workspace(self, dtype: DType, elements: ExprLike) -> SSAValue:
@@ -60,9 +95,13 @@ class GpuBuilder(KernelBuilder):
                 self.body.erase_arg(next(argument for argument in self.body.args if argument is buffer))
 
     def load(self, buffer: SSAValue, offset: Expr, scope: Scope) -> SSAValue:
+        if buffer in self.carried:
+            return super().load(buffer, offset, scope)
         return self.once(self._key(buffer, offset, scope), partial(super().load, buffer, offset, scope))
 
     def store(self, value: SSAValue, buffer: SSAValue, offset: Expr, scope: Scope) -> None:
+        if buffer in self.carried:  # another thread may not have loaded the old value yet
+            self.insert(kernel.BarrierOp.make())
         super().store(value, buffer, offset, scope)
         self.known[self._key(buffer, offset, scope)] = value
 
@@ -86,39 +125,53 @@ class GpuTiler(Tiler):
     widest_sort = 1024
     """Triton takes seconds to compile a sort, and more the wider it is."""
 
-    def __init__(
-        self, builder: GpuBuilder, buffers: Mapping[SSAValue, SSAValue], addresses: Mapping[loop.Access, Expr]
-    ) -> None:
-        super().__init__(builder, buffers, addresses, {})
-        self.widths: dict[loop.Loop, int] = {}
-        """The loops that run across `lane0`."""
+    peels_tails = False
+
+    def __init__(self, builder: GpuBuilder, buffers: Mapping[SSAValue, SSAValue], nest: loop.NestOp) -> None:
+        super().__init__(builder, buffers, nest)
         self.on_grid: set[loop.Loop] = set()
         """The loops of a scatter whose axes are tiled like the nest's own, so that updates must be atomic."""
-        self.piece, self.pieces, self.team = ZERO, 1, ZERO
-        """Which of the programs that share a row this is, how many they are, and which such team it is in."""
-        self.teams = ZERO
+        self.pieces = 1 if nest.launch is None else nest.launch.data[2]
+        self.piece, self.team, self.teams = ZERO, ZERO, ZERO
+        """This program's place in the team that shares its rows, the team's number, and how many teams there are."""
         self.semaphores: SSAValue | None = None
         self._meetings = 0
         self._starts: dict[SSAValue, Expr] = {}
 
+    def semaphores_needed(self) -> Expr | None:
+        """One for each team and each reduction that it shares."""
+        if self.pieces == 1:
+            return None
+        teams = product(sweep.tiles for sweep in self.sweeps(self.nest))
+        loops = (op for op in self.nest.block.ops if isinstance(op, loop.Loop) and op.results)
+        return teams * sum(any(kind.lanes > 1 for kind in op.axis_kinds) for op in loops)
+
+    def join_teams(self, grid: Grid) -> None:
+        if self.pieces > 1:
+            self.team, self.teams = flat_position(grid.axes), count(grid.axes)
+            self.piece = grid.add(Expr.of(self.pieces))
+
+    def factors(self, op: loop.ContractOp) -> list[tuple[SSAValue, DType]]:
+        narrow = narrow_factors(op)
+        return super().factors(op) if narrow is None else [(value, dtype_of(value)) for value in narrow]
+
     def inner_loop(self, op: loop.ForOp | loop.ContractOp, scope: Scope) -> Values:
         if op in self.on_grid:
             return self.block(op.block, scope)
-        if op not in self.widths:
+        sweeps = self.sweeps(op)
+        if self.pieces == 1 or all(sweep.width == 1 for sweep in sweeps):
             return super().inner_loop(op, scope)
-        axes, width = op.axes.data, self.widths[op]
-        length = count(axes) if self.pieces == 1 else count(axes).ceildiv(self.pieces * width) * width
+        (name, extent), width = sweeps[0].axis, sweeps[0].width
+        length = extent.ceildiv(self.pieces * width) * width
         start = self.piece * length
 
         def place(inside: Scope, position: Expr) -> Scope:
-            if self.pieces > 1:
-                inside = inside.masked([count(axes) - 1 - start - position])
-            return placed(axes, inside, start + position)
+            return inside.masked([extent - 1 - start - position]).at(name, start + position)
 
-        sweep = Sweep(Axis("$flat", length), width, peel=False, place=place)
-        inner = InnerLoop(op, width, self.builder, self.block)
-        results = inner.build([sweep], scope)
-        return self._shared(inner, results, scope) if self.pieces > 1 and results else results
+        share = Sweep(Axis("$share", length), width, sweeps[0].lane, peel=False, place=place)
+        inner = InnerLoop(op, [share], self.builder, self.block)
+        results = inner.build(scope)
+        return self._shared(inner, results, scope) if results else results
 
     def _shared(self, inner: InnerLoop, parts: Values, scope: Scope) -> Values:
         """Each program of a team publishes its part of the reductions, and then combines all of them."""
@@ -137,9 +190,12 @@ class GpuTiler(Tiler):
         return [value for kind, state in groups for value in across_lanes(builder, kind, state, wide.tile)]
 
     def local(self, op: loop.LocalOp, scope: Scope) -> SSAValue:
-        around, layout = loop.axes_around(op), layout_of(op.result)
+        around, layout = [Axis(*each) for each in box(loop.axes_around(op)).items()], layout_of(op.result)
         self._starts[op.result] = flat_position(around) * layout.count
-        return self.builder.workspace(layout.dtype, count(around) * layout.count)
+        buffer = self.builder.workspace(layout.dtype, count(around) * layout.count)
+        if _is_carried(op):
+            self.builder.carried.add(buffer)
+        return buffer
 
     def located(self, tensor: SSAValue, address: Expr, scope: Scope) -> Expr:
         if isinstance(tensor.owner, loop.SortOp):

@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from toroid.dialects import elem, loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.fields import Axis
-from toroid.dialects.core.op import types_of
+from toroid.dialects.core.op import types_of, yielded
 from toroid.dialects.core.types import Layout, TensorType, TileType, dtype_of
 from toroid.dialects.index import Expr, Ranges, simplify
 from toroid.passes.builder import BlockBuilder, Values
@@ -86,11 +86,11 @@ class NestBuilder(BlockBuilder):
         return self.insert(loop.SortOp.make([local], [local.type])).result
 
     def search(self, axes: Sequence[Axis], body: Body) -> SSAValue:
-        return self.insert(loop.SearchOp.of(axes, self._inner(self.ranges.inside(axes), body))).result
+        return self.insert(loop.SearchOp.of(axes, self.inner(self.ranges.inside(axes), body))).result
 
     def loop(self, axes: Sequence[Axis], kinds: Sequence[str], body: Body) -> Values:
         outer, self._innermost = self._innermost, tuple(axes)
-        block = self._inner(self.ranges.inside(axes), body)
+        block = self.inner(self.ranges.inside(axes), body)
         self._innermost = outer
         return self.insert(loop.ForOp.of(axes, kinds, block)).results
 
@@ -125,16 +125,21 @@ class NestBuilder(BlockBuilder):
         if not needed:
             return then()
         outside = self.ranges.assuming([-needed[0] - 1]) if len(needed) == 1 else self.ranges
-        return self.insert(loop.IfOp.of(needed, self._inner(inside, then), self._inner(outside, otherwise))).results
+        return self.insert(loop.IfOp.of(needed, self.inner(inside, then), self.inner(outside, otherwise))).results
 
-    def contract(self, axis: Axis, rows: Index, columns: Index, lhs: Body, rhs: Body) -> SSAValue:
-        """`rows` and `columns` are indices, whose axes take those roles."""
-        ranges = self.ranges.inside([axis])
+    def contract(
+        self, axis: Axis | Sequence[Axis], rows: Index, columns: Index, lhs: Body, rhs: Body, dtype: DType | None = None
+    ) -> SSAValue:
+        """`rows` and `columns` are indices, whose axes take those roles. The sum is of `dtype`, or the left's type."""
+        axes = (axis,) if isinstance(axis, Axis) else tuple(axis)
+        ranges = self.ranges.inside(axes)
         roles = [[a.name for a in self._innermost if any(a.name in e.names for e in side)] for side in (rows, columns)]
-        blocks = [self._inner(ranges, body, isolated=True) for body in (lhs, rhs)]
-        return self.insert(loop.ContractOp.of(axis, roles[0], roles[1], *blocks)).result
+        blocks = [self.inner(ranges, body, isolated=True) for body in (lhs, rhs)]
+        types = [TileType.of(dtype or dtype_of(yielded(blocks[0])[0]))]
+        properties = {"axes": axes, "rows": tuple(roles[0]), "columns": tuple(roles[1])}
+        return self.insert(loop.ContractOp.make([], types, blocks, **properties)).result
 
-    def _inner(self, ranges: Ranges, body: Body, *, isolated: bool = False) -> Block:
+    def inner(self, ranges: Ranges, body: Body, *, isolated: bool = False) -> Block:
         outer, self.ranges = self.ranges, ranges
         block = self.fill(Block(), body, isolated=isolated)
         self.ranges = outer

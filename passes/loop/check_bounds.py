@@ -25,7 +25,7 @@ from toroid.dialects.core.fields import count
 from toroid.dialects.core.op import Op
 from toroid.dialects.core.types import TensorType, dtype_of, layout_of
 from toroid.dialects.index import Atom, Call, Expr, Ranges, maximum
-from toroid.passes.analysis.nests import nests, ranges_of
+from toroid.passes.analysis.nests import all_nests, ranges_of
 from toroid.passes.builder import Values
 from toroid.passes.loop.builder import Index
 from toroid.passes.loop.copier import Copier
@@ -43,7 +43,7 @@ class CheckBounds(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
-        for nest in nests(entry):
+        for nest in (nest for nest in all_nests(entry) if not nest.is_scheduled):
             if conditions := _requirements(nest, entry):
                 insert_before(nest, host.RequireOp.make(conditions=conditions))
             checked = (checker := _Checker.of_nest(nest, entry)).rebuild(nest)

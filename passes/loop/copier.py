@@ -6,6 +6,7 @@ Most loop passes are a `Copier` with one method overridden.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Self
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -99,12 +100,10 @@ class Copier:
                 conditions = self.mapped(op.conditions.data)
                 return builder.branch(conditions, lambda: self.copy_block(then), lambda: self.copy_block(otherwise))
             case loop.ContractOp():
-                (axis,) = self.fresh_axes(op.axes.data)
+                axes = self.fresh_axes(op.axes.data)
                 rows, columns = (self.mapped(map(Expr.of, side.data)) for side in (op.rows, op.columns))
-                lhs, rhs = op.lhs.block, op.rhs.block
-                return [
-                    builder.contract(axis, rows, columns, lambda: self.copy_block(lhs), lambda: self.copy_block(rhs))
-                ]
+                lhs, rhs = (partial(self.copy_block, region.block) for region in op.regions)
+                return [builder.contract(axes, rows, columns, lhs, rhs, dtype_of(op.result))]
             case loop.ScanOp():
                 return builder.scan(op.kind.data, [self[x] for x in op.operands])
             case loop.UpdateOp():

@@ -33,6 +33,7 @@ from toroid.passes.loop.fusion_cost import fusion_candidate
 from toroid.passes.loop.fusion_legality import Match, Refusal, match
 from toroid.passes.loop.fusion_rewrite import fused, tidy
 from toroid.passes.rewriting import erase, insert_before
+from toroid.passes.steps.names import placed_later
 from toroid.passes.tuning import fastest, is_tuning, unchanged
 
 _SIBLINGS_TRIED = 4
@@ -84,6 +85,7 @@ class _Fuser:
         self.timeline = Timeline(entry)
         self.readers: dict[SSAValue, deque[loop.NestOp]] = defaultdict(lambda: deque(maxlen=_SIBLINGS_TRIED))
         self.created: set[loop.NestOp] = set()
+        self.kept_apart = placed_later(entry.func)
 
     def run(self) -> None:
         for nest in nests(self.entry):
@@ -111,6 +113,8 @@ class _Fuser:
         return None
 
     def _consider(self, first: loop.NestOp, second: loop.NestOp) -> _Proposal | Refusal:
+        if self.kept_apart and any(x.owner is first and x.name_hint in self.kept_apart for x in second.inputs()):
+            return Refusal("the schedule places it")
         if isinstance(found := match(first, second), Refusal):
             return found
         if (meeting := self.timeline.meeting(first, second)) is None:

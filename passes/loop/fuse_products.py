@@ -1,50 +1,33 @@
 """Take two products, and whatever works row by row between them, a strip of rows at a time.
 
-                                                    %y = loop.nest (b < 8, p < 16) ...
-    %s = loop.nest (b, i, j) ... %q by %k             %s, %w = loop.local : f32[64, 1024]
-    %w = loop.nest (b, i) ... softmax of %s    =>     loop.for (i < 64, j) ... %q[b, 64*p + i, d] by %k
-    %y = loop.nest (b, i, d) ... %w by %v             loop.for (i < 64) ... softmax of %s
-                                                      loop.for (i < 64, d) ... %w by %v
+    %s = loop.nest (b, i, j) ... %q by %k             schedule.nest "matmul_8x1024x64_1024" in "fuse-products" {
+    %w = loop.nest (b, i) ... softmax of %s    =>       schedule.chain rows 64 panels [64, 0]
+    %y = loop.nest (b, i, d) ... %w by %v             }
 
-This is fusion's own rule, that nests share the axes along which one feeds the next, with a strip in place of a single
-row. So attention never stores its scores, however they are scaled, capped or masked. A short last strip repeats its
-last row, and does not store the repeats.
-
-A large first product that several others read, as in attention's gradients, is computed again for each of them,
-transposed where that one's rows are its columns.
+So attention never stores its scores, however they are scaled, capped or masked. A large first product that several
+others read, as in attention's gradients, is computed again for each of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
-from toroid.dialects.core.errors import fused_location
-from toroid.dialects.core.fields import Axis, count
-from toroid.dialects.core.types import Layout, layout_of
-from toroid.dialects.index import Expr, Ranges, minimum, simplify
 from toroid.passes.analysis.contractions import Product
-from toroid.passes.analysis.nests import accesses, loads_by_tensor, nests
-from toroid.passes.analysis.timeline import Timeline
-from toroid.passes.builder import Values
+from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of, remark, supports
-from toroid.passes.cpu.pack_operands import pack
 from toroid.passes.dce import erase_unused_tensors
-from toroid.passes.loop.builder import Index, NestBuilder, index_of
-from toroid.passes.loop.copier import Copier
-from toroid.passes.loop.fusion_legality import Refusal, determines, writer_positions
-from toroid.passes.rewriting import erase, is_used
-
-_ROW = "$row"
-_MOST_BETWEEN = 6
+from toroid.passes.steps.chain import Chain, members_of, results_of
+from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.pack import is_packed
+from toroid.passes.steps.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -56,205 +39,46 @@ class FuseProducts(ModulePass):
     gpu: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices = Entry(op), choices_of(ctx, op)
-        timeline = Timeline(entry)
-        for nest in nests(entry) if supports(op, "templates") else ():
-            if (last := Product.of(nest)) is None or not (members := _chain(last, timeline)):
-                continue
-            second, firsts = last.shape(entry), list(filter(None, map(Product.of, members[:-1])))
-            shapes = [replace(each.shape(entry), m=second.m, n=second.k) for each in firsts]
-            strip = choices.product_rows if self.gpu else choices.product_strip
-            if not (length := min(strip(shape, second) for shape in shapes)):
-                continue
-            recomputes = choices.recomputes_product(shapes[0], self.gpu) and _feeds_only_products(members)
-            chain = _Chain.of(members, last)
-            if not recomputes and not all(timeline.may_sink(each, members) for each in members):
-                chain = Refusal("something else needs what passes between them")
-            if isinstance(chain, Refusal):
-                remark(ctx, nest, f"not fused with the product at {{other}}: {chain.reason}", members[0])
-                continue
-            remark(ctx, nest, f"fused with the product at {{other}}, {length} rows at a time", members[0])
-            for each in (*firsts, last) if second.m > length and not self.gpu else ():
-                blocking = choices.matmul_blocking(replace(each.shape(entry), batch=1, m=length, alone=True))
-                if blocking and each.owner not in chain.transposed:
-                    pack(each, blocking.tile_columns, entry, timeline.insert_before)
-            chain.rewrite(length, timeline, recomputes=recomputes)
-        erase_unused_tensors(entry.block)
+        scheduler = Scheduler(ctx, op, self.name, on_gpu=self.gpu)
+        scheduler.run(partial(self._choose, ctx, choices_of(ctx, op)))
+        erase_unused_tensors(scheduler.entry.block)
+
+    def _choose(self, ctx: Context, choices: Choices, draft: Draft) -> None:
+        entry, last = draft.program.entry, Product.of(draft.op)
+        if last is None or not supports(draft.op, "templates"):
+            return
+        if not (members := members_of(last, draft.program.timeline)):
+            return
+        products, second = list(filter(None, map(Product.of, members))), last.shape(entry)
+        firsts = [replace(each.shape(entry), m=second.m, n=second.k) for each in products[:-1]]
+        strip = choices.product_rows if self.gpu else choices.product_strip
+        if not (rows := min(strip(first, second) for first in firsts)):
+            return
+        recomputes = choices.recomputes_product(firsts[0], self.gpu) and _feeds_only_products(members)
+        with draft.attempt() as refusals:
+            transposed = Chain.of(members, last).transposed
+            packs = second.m > rows and not self.gpu
+            panels = [
+                _panel(each, rows, choices, entry) if packs and each.owner not in transposed else 0 for each in products
+            ]
+            draft.chain(rows, panels if any(panels) else (), "recompute" if recomputes else "wait")
+        outcome = (
+            f"not fused with the product at {{other}}: {refusals[0]}"
+            if refusals
+            else f"fused with the product at {{other}}, {rows} rows at a time"
+        )
+        remark(ctx, last.owner, outcome, members[0])
 
 
-def _producers(tensors: Iterable[SSAValue]) -> list[loop.NestOp]:
-    return [x.owner for x in tensors if isinstance(x.owner, loop.NestOp) and not x.owner.has_inner_contraction()]
-
-
-def _sources(nest: loop.NestOp, depth: int) -> list[loop.NestOp]:
-    """The nearest products that a nest comes from, and those of their size that their epilogues read."""
-    if nest.contraction() is None:
-        return [found for each in _producers(nest.inputs()) if depth < 3 for found in _sources(each, depth + 1)]
-    beside = _producers(op.source for op in nest.block.ops if isinstance(op, loop.LoadOp))
-    return [each for each in (nest, *beside) if Product.of(each) and count(each.axes.data) == count(nest.axes.data)]
-
-
-def _chain(last: Product, timeline: Timeline) -> list[loop.NestOp]:
-    """The products that the left operand of this one comes from, the nests between, and this one, in order."""
-    assert isinstance(last.owner, loop.NestOp)
-    operands = _producers(op.source for op in accesses(last.op.lhs) if isinstance(op, loop.LoadOp))
-    follows = dict.fromkeys((found for each in operands for found in _sources(each, 0)), True)
-
-    def reach(nest: loop.NestOp, depth: int) -> bool:
-        if nest not in follows and depth < _MOST_BETWEEN and (not depth or nest.contraction() is None):
-            earlier = [reach(each, depth + 1) for each in _producers(nest.inputs())]
-            follows[nest] = any(earlier)
-        return follows.get(nest, False)
-
-    if not follows or not reach(last.owner, 0):
-        return []
-    return sorted((nest for nest, verdict in follows.items() if verdict), key=timeline.position.__getitem__)
+def _panel(product: Product, rows: int, choices: Choices, entry: Entry) -> int:
+    """The width to pack a right operand to, where every strip reads it. Zero leaves it as it is."""
+    blocking = choices.matmul_blocking(replace(product.shape(entry), batch=1, m=rows, alone=True))
+    has_loops = any(isinstance(op, loop.Loop) for op in product.op.rhs.walk())
+    return 0 if blocking is None or has_loops or is_packed(product, blocking.tile_columns) else blocking.tile_columns
 
 
 def _feeds_only_products(members: Sequence[loop.NestOp]) -> bool:
     """Then each of those may get a copy of its own, and the original is left with no reader."""
-    users = (use.operation for x in _results_of(members[:-1]) for use in x.uses)
+    users = (use.operation for x in results_of(members[:-1]) for use in x.uses)
     readers = ([op, *loop.enclosing(op)][-1] for op in users)
     return all(nest in members or (isinstance(nest, loop.NestOp) and nest.contraction()) for nest in readers)
-
-
-@dataclass
-class _Chain:
-    members: Sequence[loop.NestOp]
-    shared: tuple[Axis, ...]
-    """The batch axes of the last product, and then its rows."""
-    names: Mapping[loop.NestOp, Mapping[str, Expr]]
-    """Some axes of each member, in terms of those."""
-    free_dims: Mapping[SSAValue, Sequence[int]]
-    """For each result that the chain reads itself, the dimensions that one row has."""
-
-    @property
-    def transposed(self) -> list[loop.NestOp]:
-        """The products whose columns are the chain's rows."""
-        products = ((nest, Product.of(nest)) for nest in self.members)
-        return [nest for nest, own in products if own is not None and own.n.name in self.names[nest]]
-
-    @staticmethod
-    def of(members: Sequence[loop.NestOp], last: Product) -> _Chain | Refusal:
-        own = (*last.batch, last.m)
-        shared = (*(Axis(f"${at}", axis.extent) for at, axis in enumerate(last.batch)), Axis(_ROW, last.m.extent))
-        ranges = Ranges().inside(shared)
-        names = {members[-1]: dict(zip((a.name for a in own), index_of(shared), strict=True))}
-        reads: dict[SSAValue, list[Index]] = {}
-        free_dims: dict[SSAValue, Sequence[int]] = {}
-
-        def placed(access: loop.Access, nest: loop.NestOp) -> Index:
-            return [simplify(i.substitute(names[nest]), ranges) for i in access.index.data]
-
-        for nest in reversed(members):
-            stores = [nest.store_of(result.index) for result in nest.results]
-            if None in stores or any(isinstance(op, loop.SortOp) for op in nest.walk()):
-                return Refusal("a scatter or a sort stands between them")
-            for result, store in zip(nest.results, filter(None, stores), strict=True):
-                if nest not in names and result in reads:
-                    found = writer_positions(store, reads[result][0], nest, shared)
-                    names.update({} if found is None else {nest: found})
-            if nest not in names or not _keeps_rows(nest, names[nest]):
-                return Refusal("the rows of one are not the rows of the next")
-            for result, store in zip(nest.results, filter(None, stores), strict=True):
-                layout, stored = layout_of(result), placed(store, nest)
-                inner = (placed(op, nest) for op in accesses(nest) if op.tensor is store.tensor and op is not store)
-                if loads := [*reads.get(result, ()), *inner]:
-                    outer = layout.names.union(axis.name for axis in shared)
-                    dims = [d for d, i in enumerate(stored) if i.names <= outer and all(x[d] == i for x in loads)]
-                    if not determines(stored, layout.shape, dims, shared):
-                        return Refusal("a row reads what other rows store")
-                    free_dims[result] = [d for d in layout.dense_order or range(len(stored)) if d not in dims]
-            for tensor, loaded in loads_by_tensor(nest).items():
-                reads.setdefault(tensor, []).extend(placed(load, nest) for load in loaded)
-        return _Chain(members, shared, names, free_dims)
-
-    def rewrite(self, length: int, timeline: Timeline, *, recomputes: bool) -> None:
-        """With `recomputes`, the members before the last stay where they are, for their other readers."""
-        *batch, (_, rows) = self.shared
-        inside = {op for nest in self.members for op in nest.walk()}
-        replaced = self.members[-1:] if recomputes else self.members
-        kept = [x for x in _results_of(replaced) if any(use.operation not in inside for use in x.uses)]
-        extents = [*(axis.extent for axis in batch), rows.ceildiv(length)]
-        builder = NestBuilder(timeline.entry.sizes, [x.type for x in kept], extents)
-        builder.location = self.members[0].location
-        outputs: dict[SSAValue, SSAValue] = dict(zip(kept, builder.outputs, strict=True))
-        strips = {
-            x: (builder.local(Layout.of(layout_of(x).dtype, [length, *(layout_of(x).shape[d] for d in dims)])), dims)
-            for x, dims in self.free_dims.items()
-        }
-        for nest in self.members:
-            copier = _StripCopier(builder)
-            copier.strips, copier.outputs, copier.rows = strips, outputs, rows
-            copier.transposes = nest in self.transposed
-            copier.copy_member(nest, self.names[nest], length)
-        new = builder.finish()
-        timeline.insert_before(self.members[-1], new)
-        new.location = fused_location(self.members[::-1]) or self.members[-1].location
-        for old, result in zip(kept, new.results, strict=True):
-            old.replace_all_uses_with(result)
-        for nest in reversed(self.members):
-            if not any(map(is_used, nest.results)):
-                erase(nest)
-
-
-def _results_of(members: Sequence[loop.NestOp]) -> list[OpResult]:
-    return [result for nest in members for result in nest.results]
-
-
-def _keeps_rows(nest: loop.NestOp, names: Mapping[str, Expr]) -> bool:
-    """Whether a product's own rows or its columns, and nothing else, follow the shared ones."""
-    if (own := Product.of(nest)) is None:
-        return True
-    moving = {name for name, position in names.items() if _ROW in position.names}
-    return moving in ({own.m.name}, {own.n.name}) and set(names) == moving.union(axis.name for axis in own.batch)
-
-
-class _StripCopier(Copier):
-    strips: Mapping[SSAValue, tuple[SSAValue, Sequence[int]]]
-    outputs: Mapping[SSAValue, SSAValue]
-    rows: Expr
-    transposes: bool
-
-    def copy_member(self, nest: loop.NestOp, names: Mapping[str, Expr], length: int) -> None:
-        builder = self.builder
-        builder.location = nest.location
-        *batch, strip = index_of(builder.axes)
-        axes = builder.new_axes([Expr.of(length)])
-        self.within = Expr.of(axes[0].name)
-        self.row = strip * length + self.within
-        shared = {f"${at}": i for at, i in enumerate(batch)}
-        shared[_ROW] = self.row if self.rows % length == 0 else minimum(self.row, self.rows - 1)
-        self.names.update({name: position.substitute(shared) for name, position in names.items()})
-        self.values.update(zip(nest.block.args, nest.results, strict=True))
-        rest = self.fresh_axes([axis for axis in nest.axes.data if axis.name not in names])
-        builder.loop([*axes, *rest], (), lambda: self.copy_block(nest.block))
-
-    def copy_op(self, op: Operation) -> Values:
-        if not (self.transposes and isinstance(op, loop.ContractOp)):
-            return super().copy_op(op)
-        (axis,) = self.fresh_axes(op.axes.data)
-        rows, columns = (self.mapped(map(Expr.of, side.data)) for side in (op.columns, op.rows))
-        lhs, rhs = (partial(self.copy_block, region.block) for region in (op.rhs, op.lhs))
-        return [self.builder.contract(axis, rows, columns, lhs, rhs)]
-
-    def load(self, tensor: SSAValue, index: Index) -> SSAValue:
-        if self[tensor] not in self.strips:
-            return super().load(tensor, index)
-        local, dims = self.strips[self[tensor]]
-        return self.builder.load(local, [self.within, *(index[dim] for dim in dims)])
-
-    def store(self, value: SSAValue, tensor: SSAValue, index: Index) -> None:
-        builder, result = self.builder, self[tensor]
-
-        def keep() -> Values:
-            builder.store(value, self.outputs[result], index)
-            return ()
-
-        if result in self.strips:
-            local, dims = self.strips[result]
-            builder.store(value, local, [self.within, *(index[dim] for dim in dims)])
-        if result in self.outputs:
-            builder.branch([self.rows - 1 - self.row], keep, tuple)
-        elif not isinstance(result.owner, loop.NestOp):
-            builder.store(value, result, index)

@@ -30,6 +30,7 @@ from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.loop.builder import Index
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import erase, is_used, replace
+from toroid.passes.steps.names import placed_later
 
 _MAX_DEPTH = 40
 """Of producers inside producers. It bounds recursion, and the nesting of the result."""
@@ -105,7 +106,9 @@ def _plan(
     loads: dict[loop.NestOp, list[loop.LoadOp]], entry: Entry, context: Context, on_gpu: bool
 ) -> tuple[dict[SSAValue, loop.StoreOp], set[loop.NestOp]]:
     """The tensors to inline, and the nests that remain."""
-    formulas = {nest: store for nest in loads if (store := _defining_store(nest, entry)) is not None}
+    kept_apart = placed_later(entry.func)
+    free = (nest for nest in loads if all(result.name_hint not in kept_apart for result in nest.results))
+    formulas = {nest: store for nest in free if (store := _defining_store(nest, entry)) is not None}
     costs, after_products = _costs(formulas, entry), _after_products(loads, formulas)
     demands: dict[SSAValue, _Demand] = defaultdict(_Demand)
     inlined: dict[SSAValue, loop.StoreOp] = {}

@@ -9,11 +9,10 @@ from functools import partial
 from xdsl.ir import Block, SSAValue
 
 from toroid.dialects import elem, kernel
-from toroid.dialects.core.dtypes import DType, Number
+from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.op import types_of, yielded
 from toroid.dialects.core.types import BufferType, TileType, dtype_of, layout_of, tile_of
-from toroid.dialects.elem.term import Term
 from toroid.dialects.index import Expr, ExprLike, Ranges, simplify
 from toroid.dialects.kernel import LANES, TileShape, joined_shape
 from toroid.passes.builder import BlockBuilder, Values
@@ -90,9 +89,6 @@ class KernelBuilder(BlockBuilder):
     def apply(self, function: str, operands: Values, dtype: DType | None = None) -> SSAValue:
         shape = joined_shape(tile_of(operand).shape for operand in operands)
         return super().apply(function, [self.broadcast(operand, shape) for operand in operands], dtype)
-
-    def term(self, value: SSAValue) -> Term:
-        return Term(_Terms(self), value, dtype_of(value))
 
     def assemble(self, op: elem.AsmOp, operands: Values) -> SSAValue:
         shape = joined_shape(tile_of(operand).shape for operand in operands)
@@ -187,16 +183,3 @@ def _is_zero_unless(value: SSAValue, conditions: Sequence[Expr]) -> bool:
     while isinstance(op := value.owner, elem.ApplyOp) and op.FUNCTION.name == "cast":
         value = op.operands[0]
     return isinstance(op, kernel.LoadOp) and set(conditions) <= set(op.conditions.data)
-
-
-class _Terms:
-    """Lets the formulas of the function and reduction tables build kernel ops."""
-
-    def __init__(self, builder: KernelBuilder) -> None:
-        self.builder = builder
-
-    def apply(self, function: str, operands: Sequence[Term], dtype: DType | None = None) -> Term:
-        return self.builder.term(self.builder.apply(function, [operand.value for operand in operands], dtype))
-
-    def constant(self, value: Number, like: Term) -> Term:
-        return self.builder.term(self.builder.constant(value, like.dtype))

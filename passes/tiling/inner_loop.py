@@ -34,22 +34,24 @@ class InnerLoop:
     def __init__(
         self,
         op: loop.ForOp | loop.ContractOp,
-        width: int | None,
+        sweeps: Sequence[Sweep],
         builder: KernelBuilder,
         build_block: Callable[[Block, Scope, InnerLoop], Values],
     ) -> None:
-        """`width` is that of `lane0`, if the loop's own axes lie across it."""
-        self.op, self.width, self.builder, self.build_block = op, width, builder, build_block
+        self.op, self.sweeps, self.builder, self.build_block = op, sweeps, builder, build_block
+        self.width = next((sweep.width for sweep in sweeps if sweep.width > 1 and sweep.lane == 0), None)
+        """That of `lane0`, if one of the loop's own axes lies across it."""
         self.reductions = op.reductions if isinstance(op, loop.ForOp) else [REDUCTIONS["add"]]
-        self.groups = loop.shared_out(self.reductions, list(map(dtype_of, yielded(op.block))))
+        terms = yielded(op.block) if isinstance(op, loop.ForOp) else op.results
+        self.groups = loop.shared_out(self.reductions, list(map(dtype_of, terms)))
         self.scans = op.scans() if isinstance(op, loop.ForOp) else []
         self._carries: dict[loop.ScanOp, Values] = {}
         self._outer_masks = 0
         self._has_one_step = False
 
-    def build(self, sweeps: list[Sweep], scope: Scope) -> Values:
+    def build(self, scope: Scope) -> Values:
         """The state is the accumulators, in the order of the results, and then the carries of the scans."""
-        builder = self.builder
+        builder, sweeps = self.builder, self.sweeps
         self._outer_masks = len(scope.masks)
         self._has_one_step = self.width is not None and all(sweep.tiles == 1 for sweep in sweeps)
         shape = scope.tile if self.width is None else scope.with_lane(0, self.width).tile
@@ -61,7 +63,6 @@ class InnerLoop:
             state += self._identities(reduction, dtypes, shape)
         for scan in self.scans:
             state += self._identities(scan.reduction, list(map(dtype_of, scan.results)), scope.tile)
-        sweeps.sort(key=lambda sweep: sweep.width > 1)
         totals = self._states(self._blocked(sweeps, scope, state, sums))
         results = [
             value
@@ -77,10 +78,10 @@ class InnerLoop:
     def _states(self, values: Values) -> list[list[SSAValue]]:
         return [parts for _, parts in loop.shared_out([each.merged_by for each in self.reductions], values)]
 
-    def _blocked(self, sweeps: list[Sweep], scope: Scope, state: Values, sums: list[int]) -> Values:
+    def _blocked(self, sweeps: Sequence[Sweep], scope: Scope, state: Values, sums: list[int]) -> Values:
         builder = self.builder
         level, inner_trips = len(sweeps) - 1, 1
-        while level >= 0 and (trips := sweeps[level].tiles.constant) is not None and inner_trips * trips <= _SUM_BLOCK:
+        while level >= 0 and (trips := sweeps[level].most_tiles) is not None and inner_trips * trips <= _SUM_BLOCK:
             level, inner_trips = level - 1, inner_trips * max(trips, 1)
         if level < 0 or not sums:
             return sweep_all(builder, sweeps, scope, state, self._step)
@@ -103,9 +104,10 @@ class InnerLoop:
     def _step(self, scope: Scope, state: Values) -> Values:
         builder, op = self.builder, self.op
         if isinstance(op, loop.ContractOp):
-            factors = [
-                self._active(self.reductions[0], self.build_block(r.block, scope, self), scope)[0] for r in op.regions
-            ]
+            operands = (
+                builder.cast(self.build_block(r.block, scope, self)[0], dtype_of(op.result)) for r in op.regions
+            )
+            factors = [self._active(self.reductions[0], [operand], scope)[0] for operand in operands]
             if dtype_of(op.result).is_float:
                 return [builder.apply("fma", [*factors, state[0]])]
             return [builder.apply("add", [state[0], builder.apply("mul", factors)])]

@@ -6,19 +6,19 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
-from toroid.dialects import elem, kernel, loop
+from toroid.dialects import kernel, loop, schedule
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Name, Names, count
 from toroid.dialects.core.types import BufferType, Layout, TensorType, layout_of
 from toroid.dialects.index import product
 from toroid.passes import rewriting
-from toroid.passes.analysis.nests import accesses, nests
+from toroid.passes.analysis.nests import accesses, all_nests
 from toroid.passes.cse import structure
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.loop.fusion_legality import determines
+from toroid.passes.steps.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Tiled:
     kernels: Sequence[kernel.FuncOp]
     """The first is called, and the others are its alternatives."""
     in_place: tuple[int, ...]
+    steps: Sequence[schedule.Step]
+    typical_steps: Sequence[schedule.Step] | None = None
     workspaces: Sequence[Layout] = ()
     semaphores: Layout | None = None
     """A workspace that starts out as a tensor of zeros."""
@@ -37,20 +39,22 @@ Tile = Callable[[loop.NestOp, Sequence[SSAValue]], Tiled]
 
 
 class Outliner:
-    def __init__(self, module: ModuleOp, tile: Tile) -> None:
-        self.module, self.entry, self.tile = module, Entry(module), tile
-        self._taken = set(kernel.kernels_of(module))
+    def __init__(self, scheduler: Scheduler, tile: Tile) -> None:
+        self.scheduler, self.module, self.entry, self.tile = scheduler, scheduler.module, scheduler.entry, tile
+        self._taken = set(kernel.kernels_of(self.module))
         self._numbers = itertools.count()
         self._built: dict[Hashable, Tiled] = {}
 
     def run(self) -> None:
-        for nest in nests(self.entry):
+        self.scheduler.refuse_unknown_names()
+        for nest in all_nests(self.entry):
             self._call(nest)
+        self.scheduler.finish()
 
     def kernels_for(self, nest: loop.NestOp) -> tuple[Tiled, Sequence[SSAValue]]:
         """And the inputs of the nest."""
-        key, inputs = structure(nest)
-        if key not in self._built:
+        shape, inputs = structure(nest)
+        if (key := (shape, self.scheduler.stated(nest))) not in self._built:
             tiled = self._built[key] = self.tile(nest, inputs)
             stem = tiled.kernels[0].symbol.data
             for function in tiled.kernels:
@@ -58,7 +62,9 @@ class Outliner:
                 function.location = nest.location
                 self.module.body.block.insert_op_before(function, self.entry.func)
             tiled.kernels[0].alternatives = Names(tuple(each.symbol.data for each in tiled.kernels[1:]))
-        return self._built[key], inputs
+        tiled = self._built[key]
+        self.scheduler.tiled(nest, tiled.kernels[0], tiled.steps, tiled.typical_steps)
+        return tiled, inputs
 
     def _call(self, nest: loop.NestOp) -> Sequence[SSAValue]:
         tiled, inputs = self.kernels_for(nest)
@@ -89,32 +95,6 @@ def buffer_types(nest: loop.NestOp, inputs: Sequence[SSAValue]) -> list[BufferTy
 def name_buffers(buffers: Sequence[SSAValue], inputs: int) -> None:
     for number, buffer in enumerate(buffers):
         buffer.name_hint = f"in{number}" if number < inputs else f"out{number - inputs}"
-
-
-def description(nest: loop.NestOp) -> str:
-    """A few words for what a nest does, to name its kernel in a profile."""
-    words: dict[str, int] = {}
-    for op in nest.block.walk():
-        if isinstance(op, elem.ApplyOp):
-            words[op.FUNCTION.name] = op.FUNCTION.cost - (op.FUNCTION.name == "cast")
-        elif isinstance(op, loop.ForOp):
-            kinds = (kind if kind.isidentifier() else "reduce" for kind in op.kinds.data)
-            words.update({_REDUCTION_WORDS.get(kind, kind): 1000 for kind in kinds})
-        elif type(op) in _WORDS:
-            words[_WORDS[type(op)]] = 1000
-    salient = sorted(words, key=lambda word: -words[word])[:3]
-    return "_".join(word for word in words if word in salient) or ("copy" if nest.inputs() else "fill")
-
-
-_REDUCTION_WORDS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
-_WORDS: dict[type[Operation], str] = {
-    loop.ContractOp: "matmul",
-    loop.ScanOp: "scan",
-    loop.SortOp: "sort",
-    loop.SearchOp: "search",
-    loop.UpdateOp: "scatter",
-    loop.BindIndexOp: "index",
-}
 
 
 def in_place_pairs(nest: loop.NestOp, inputs: Sequence[SSAValue], *, stores: bool = True) -> tuple[int, ...]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from toroid.dialects.core.fields import Axis
-from toroid.dialects.index import ZERO, Expr, maximum, minimum, simplify
+from toroid.dialects.index import ZERO, Expr, Ranges, maximum, minimum, simplify
+from toroid.dialects.index.extents import upper_bounds
 from toroid.dialects.kernel import LANES
 from toroid.passes.builder import Values
 from toroid.passes.tiling.builder import KernelBuilder, Scope
@@ -32,19 +34,38 @@ class Sweep:
     unroll: bool = False
     peel: bool = True
     """Whether the tail is apart. If not, every tile is masked when there is one."""
+    only: Expr | None = None
+    """The one tile to visit, if each has a program of its own."""
     place: Callable[[Scope, Expr], Scope] | None = None
-    """Gives the nest's axes their values at a position, where the swept axis is not one of them."""
+    """Called at each position, before the body. It returns the scope for that."""
 
     @property
     def tiles(self) -> Expr:
         return self.axis.extent.ceildiv(self.width)
 
+    @property
+    def most_tiles(self) -> int | None:
+        """Whatever the sizes and the outer axes are."""
+        most = Ranges().interval(self.tiles)[1]
+        return int(most) if math.isfinite(most) else None
+
     def build(self, builder: KernelBuilder, scope: Scope, state: Values, step: Step) -> Values:
-        whole = self.axis.extent // self.width
+        extent = self.axis.extent
+        has_tail = any(bound % self.width != 0 for bound in upper_bounds(extent))
+        if not extent.names.isdisjoint(scope.axes):
+            extent = scope.index(extent)
+            extent = extent if not has_tail or scope.ranges.proves(extent) else maximum(extent, 0)
         if self.width > 1:
             scope = scope.with_lane(self.lane, self.width)
+        return replace(self, axis=Axis(self.axis.name, extent))._build(builder, scope, state, step, has_tail)
+
+    def _build(self, builder: KernelBuilder, scope: Scope, state: Values, step: Step, has_tail: bool) -> Values:
+        whole = self.axis.extent // self.width
+        has_tail = has_tail and whole != self.tiles
+        if self.only is not None:
+            return self._visit(scope, self.only, state, step, has_tail)
         if not self.peel:
-            return self._piece(builder, scope, ZERO, self.tiles, state, step, masked=whole != self.tiles)
+            return self._piece(builder, scope, ZERO, self.tiles if has_tail else whole, state, step, masked=has_tail)
         if (interior := self._interior(whole, scope)) is not None:
             low, high, holding = interior
             state = self._piece(builder, scope, ZERO, low, state, step)
@@ -52,7 +73,7 @@ class Sweep:
             state = self._piece(builder, scope, high, whole, state, step)
         for start, stop in pairwise(self._borders(whole) if interior is None else ()):
             state = self._piece(builder, scope, start, stop, state, step)
-        if whole != self.tiles:
+        if has_tail:
             state = self._piece(builder, scope, whole, self.tiles, state, step, masked=True)
         return state
 
@@ -88,6 +109,15 @@ class Sweep:
             if condition.names == {self.axis.name} and stride is not None and (step := stride.constant):
                 yield -(condition.offset // step) if step > 0 else condition.offset // -step + 1
 
+    def _visit(
+        self, scope: Scope, tile: Expr, state: Values, step: Step, masked: bool, holding: Sequence[Expr] = ()
+    ) -> Values:
+        position = tile * self.width + (LANES[self.lane] if self.width > 1 else 0)
+        scope = scope.at(self.axis.name, position)
+        scope = scope.masked([self.axis.extent - 1 - position]) if masked else scope
+        scope = scope.assuming(map(scope.index, holding)) if holding else scope
+        return step(scope if self.place is None else self.place(scope, position), state)
+
     def _piece(
         self,
         builder: KernelBuilder,
@@ -103,11 +133,7 @@ class Sweep:
             return state
 
         def visit(inside: Scope, tile: Expr, carried: Values) -> Values:
-            position = tile * self.width + (LANES[self.lane] if self.width > 1 else 0)
-            inside = inside.at(self.axis.name, position)
-            inside = inside.masked([self.axis.extent - 1 - position]) if masked else inside
-            inside = inside.assuming(map(inside.index, holding)) if holding else inside
-            return step(inside if self.place is None else self.place(inside, position), carried)
+            return self._visit(inside, tile, carried, step, masked, holding)
 
         if (masked and self.peel) or stop - start == 1:
             needed = [stop - start - 1] + ([start - self.window[0], self.window[1] - 1 - start] if self.window else [])

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.passes.choices import Choices
-from toroid.passes.cpu.plan import Planner
+from toroid.passes.cpu.planner import Planner
 from toroid.passes.tiling.grid import Grid
 from toroid.passes.tiling.tiler import Tiler
 

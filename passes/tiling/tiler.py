@@ -1,68 +1,112 @@
-"""Translate the scalar body of a nest into tile ops, following a plan."""
+"""Lower a nest to tile ops. It decides nothing: each axis runs as its kind says, and one with no kind runs in order."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, kernel, loop
 from toroid.dialects.core.dtypes import DType
-from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import ZERO, Expr, product
-from toroid.dialects.kernel import LANES, TileShape
-from toroid.passes.analysis.nests import has_inner_loops
+from toroid.dialects.kernel import LANES, LINE_BYTES, TileShape
+from toroid.passes.analysis.nests import accesses, address, ranges_of
 from toroid.passes.analysis.value_ranges import lies_within
 from toroid.passes.builder import Values
-from toroid.passes.cpu.plan import Plan, Vector
 from toroid.passes.tiling.builder import KernelBuilder, Scope
+from toroid.passes.tiling.dot import tile_of_product
+from toroid.passes.tiling.grid import Grid
 from toroid.passes.tiling.inner_loop import InnerLoop
 from toroid.passes.tiling.sort import RowSort
-from toroid.passes.tiling.sweep import Sweep
-
-_MAX_UNROLLED_TRIPS = 9
-_MAX_UNROLLED_OPS = 160
+from toroid.passes.tiling.sweep import Sweep, sweep_all
 
 
 class Tiler:
     """Its public methods are the CPU's way, and a GPU's tiler overrides them."""
 
     widest_sort = 32
+    peels_tails = True
+    """Otherwise every tile of a loop with a tail is masked."""
 
-    def __init__(
-        self,
-        builder: KernelBuilder,
-        buffers: Mapping[SSAValue, SSAValue],
-        addresses: Mapping[loop.Access, Expr],
-        plan: Plan,
-    ) -> None:
-        self.builder = builder
+    def __init__(self, builder: KernelBuilder, buffers: Mapping[SSAValue, SSAValue], nest: loop.NestOp) -> None:
+        self.builder, self.nest = builder, nest
         self.values = dict(buffers)
         """The latest tile or buffer built for each value of the nest."""
-        self.addresses = addresses
-        self.plan = plan
+        ranges = ranges_of(nest)
+        self.addresses = {access: address(access, ranges) for access in accesses(nest)}
         self.given: dict[Operation, Callable[[Scope], SSAValue]] = {}
-        """Ops whose value a template has computed already, and how to fetch it."""
-        self.scheduled: dict[Operation, Callable[[Scope], None]] = {}
-        """Loops that a template builds."""
+        """Contractions whose value a template has computed already, and how to fetch it."""
         self._tile_of_local: dict[SSAValue, TileShape] = {}
 
-    def sweeps(self, op: loop.Loop, vector: Vector | None) -> list[Sweep]:
+    def lower(self, grid: Grid) -> None:
+        """Build the whole of a nest whose axes have their kinds."""
+        sweeps = self.sweeps(self.nest)
+        for at, (sweep, kind) in enumerate(zip(list(sweeps), self.nest.axis_kinds, strict=True)):
+            if kind.order == "grid" and kind.chunk:
+                length = -(-kind.chunk // kind.lanes)
+                first = grid.add(sweep.tiles.ceildiv(length)) * length
+                sweeps[at] = replace(sweep, window=(first, first + length))
+            elif kind.order == "grid":
+                sweeps[at] = replace(sweep, only=grid.add(sweep.tiles))
+        self.join_teams(grid)
+        sweep_all(self.builder, sweeps, grid.scope, (), lambda scope, _: self.block(self.nest.block, scope))
+
+    def join_teams(self, grid: Grid) -> None:
+        """Add the axis along which programs share a row, where the target has that."""
+
+    def sweeps(self, op: loop.Loop) -> list[Sweep]:
         """One for each axis of a loop."""
-        conditions = [c for inner in op.walk() if isinstance(inner, loop.IfOp) for c in inner.conditions.data]
-        trips = count(axis for axis in op.axes.data if vector is None or axis != vector.axis).constant or 0
-        small = 0 < trips <= _MAX_UNROLLED_TRIPS and trips * sum(1 for _ in op.walk()) <= _MAX_UNROLLED_OPS
-        unroll = small and not has_inner_loops(op)
+        conditions, sweeps = self._cuts(op), list[Sweep]()
+        asked = [each for each in op.block.ops if isinstance(each, loop.PrefetchOp)]
+        for axis, kind in zip(op.axes.data, op.axis_kinds, strict=True):
+            sweep = Sweep(axis, kind.lanes, kind.dim, unroll=kind.order == "unrolled")
+            if kind.lanes > 1:
+                sweep = replace(
+                    sweep, conditions=conditions, sizes=self.builder.sizes, peel=self.peels_tails or sweep.unroll
+                )
+            if own := [each for each in asked if each.each.data == axis.name]:
+                sweep = replace(sweep, place=partial(self._prefetch, own))
+            sweeps.append(sweep)
+        return sweeps
 
-        def sweep(axis: Axis) -> Sweep:
-            if vector is not None and axis in (vector.axis, vector.rows):
-                masks = conditions * (not vector.rows)
-                return Sweep(axis, vector.width, int(axis == vector.rows), conditions=masks, sizes=self.builder.sizes)
-            return Sweep(axis, unroll=unroll)
+    def _cuts(self, op: loop.Loop) -> list[Expr]:
+        """The conditions to cut a loop at. With several dimensions, that would take too many copies of the body."""
+        if not self.peels_tails or sum(kind.lanes > 1 for kind in op.axis_kinds) != 1:
+            return []
+        inside = list(op.walk())
+        if any(isinstance(inner, loop.ContractOp) and inner.dot is not None for inner in inside):
+            return []
+        return [condition for inner in inside if isinstance(inner, loop.IfOp) for condition in inner.conditions.data]
 
-        return [sweep(axis) for axis in op.axes.data]
+    def _prefetch(self, ops: Sequence[loop.PrefetchOp], scope: Scope, _: Expr) -> Scope:
+        """For the first lane, if the point is a tile."""
+        first_lane = dict.fromkeys(LANES, ZERO)
+
+        def ask(group: Sequence[loop.PrefetchOp]) -> Values:
+            for op in group:
+                layout = layout_of(op.tensor)
+                at, line = (
+                    scope.index(layout.offset(op.at.data)).substitute(first_lane),
+                    LINE_BYTES // layout.dtype.size,
+                )
+                lines = -(-op.elements.data // line)
+                self.builder.insert(
+                    kernel.PrefetchOp.make([self.values[op.tensor]], at=at, lines=lines, step=Expr.of(line))
+                )
+            return ()
+
+        for conditions, group in groupby(ops, lambda op: op.conditions.data):
+            placed = (scope.index(condition).substitute(first_lane) for condition in conditions)
+            if needed := [condition for condition in placed if not scope.ranges.proves(condition)]:
+                self.builder.branch(needed, partial(ask, list(group)), tuple)
+            else:
+                ask(list(group))
+        return scope
 
     def block(self, block: Block, scope: Scope, inner_loop: InnerLoop | None = None) -> Values:
         """Build a block, and return what it yields. `inner_loop` is the loop whose body it is."""
@@ -97,8 +141,8 @@ class Tiler:
                 return self._branch(op, scope)
             case loop.ContractOp() if op in self.given:
                 return [self.given[op](scope)]
-            case loop.ForOp() if op in self.scheduled:
-                self.scheduled[op](scope)
+            case loop.ContractOp() if op.dot is not None:
+                return [tile_of_product(op, self, scope, op.dot.data)]
             case loop.ForOp() | loop.ContractOp():
                 return self.inner_loop(op, scope)
             case loop.LocalOp():
@@ -121,9 +165,11 @@ class Tiler:
         return ()
 
     def inner_loop(self, op: loop.ForOp | loop.ContractOp, scope: Scope) -> Values:
-        vector = self.plan.get(op)
-        width = None if vector is None else vector.width
-        return InnerLoop(op, width, self.builder, self.block).build(self.sweeps(op, vector), scope)
+        return InnerLoop(op, self.sweeps(op), self.builder, self.block).build(scope)
+
+    def factors(self, op: loop.ContractOp) -> list[tuple[SSAValue, DType]]:
+        """What a dot multiplies, and in which type."""
+        return [(yielded(region.block)[0], dtype_of(op.result)) for region in op.regions]
 
     def local(self, op: loop.LocalOp, scope: Scope) -> SSAValue:
         self._tile_of_local[op.result] = scope.tile

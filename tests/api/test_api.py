@@ -249,7 +249,8 @@ def test_the_dump_folder_holds_every_stage(tmp_path, monkeypatch):
     toroid.compile(AXPY)
     monkeypatch.delenv("TOROID_DUMP_DIR")
     files = sorted(tmp_path.glob("*/*.mlir"))
-    assert len(files) == len(CPU) + 1
+    assert len(files) == len(CPU) + 2
+    assert "schedule.vectorize" in files[-1].read_text()
     assert toroid.compile(files[6])(ones(1, 3), ones(1, 3)).tolist() == [[2, 2, 2]]
 
 

@@ -22,8 +22,8 @@ from toroid.passes.choices.gpu import ReductionForm
 class ErraticChoices(Choices):
     """Any choice must give the same result. These reach, on small tensors, what defaults keep for large ones."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed, self.random = seed, random.Random(seed)
+    def __init__(self, seed: int, *, trims: bool = False) -> None:
+        self.seed, self.random, self.trims = seed, random.Random(seed), trims
         super().__init__(self.random.choice(list(MACHINES.values())))
 
     def should_inline(self, candidate: InlineCandidate) -> bool:
@@ -70,6 +70,12 @@ class ErraticChoices(Choices):
 
     def product_strip(self, first: MatmulShape, second: MatmulShape) -> int:
         return self.random.choice([0, 2, 3, 8])
+
+    def column_blocks(self, second: MatmulShape) -> tuple[int, int]:
+        return self.random.choice([0, 2, 8]) if self.trims else 0, self.random.choice([0, 3, 16])
+
+    def product_pieces(self, shape: MatmulShape, on_gpu: bool) -> int:
+        return self.random.choice([1, 1, 1, 1, 1, 2, 3])
 
     def product_rows(self, first: MatmulShape, second: MatmulShape) -> int:
         return self.random.choice([0, 16, 16])

@@ -13,16 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 import toroid
 from toroid.backends.runtime.arrays import torch_arrays
 from toroid.dialects import graph
 from toroid.dialects.core.machines import MACHINES
+from toroid.options import Options
+from toroid.passes.steps.apply_schedule import ApplySchedule
 from toroid.tools.fuzz.choices import ErraticChoices
 from toroid.tools.fuzz.eager import Eager
 from toroid.tools.fuzz.intervals import Interval
 from toroid.tools.fuzz.oracle import bounds_of
 from toroid.tools.fuzz.programs import Function, Program
+from toroid.tools.fuzz.schedules import RandomSchedule
 
 _SLACK = 4
 """In units in the last place, for each step of whatever does not run the very graph that the bounds come from."""
@@ -43,18 +47,30 @@ class Trial:
     """Whose tile shapes to use, or `erratic` for random choices. The code always runs on the host."""
     options: Mapping[str, Any] = field(default_factory=dict)
     device: str = "cpu"
+    has_schedule: bool = False
+    """Whether each nest gets random steps."""
 
     @staticmethod
-    def drawn(seed: int, options: Mapping[str, Any], device: str = "cpu") -> Trial:
+    def drawn(seed: int, options: Mapping[str, Any], device: str = "cpu", *, has_schedule: bool = False) -> Trial:
         draw = random.Random(f"trial {seed}")
         (route,) = draw.choices(["from_torch", "torch.compile", "dynamic"], [88, 5, 7])
-        return Trial(seed, route, draw.choice(["host", *MACHINES, *["erratic"] * 4]), options, device)
+        return Trial(seed, route, draw.choice(["host", *MACHINES, *["erratic"] * 4]), options, device, has_schedule)
 
-    def compile_options(self) -> dict[str, Any]:
-        choices = toroid.Choices(MACHINES.get(self.machine))
+    def compile_options(self, program: Program) -> dict[str, Any]:
+        """A program whose values are not all finite is not trimmed, since that step may lose those."""
+        choices, trims = toroid.Choices(MACHINES.get(self.machine)), program.is_finite()
         if self.machine == "erratic":
-            choices = ErraticChoices(self.seed)
-        return {"choices": choices, "cache": False, "fallback": "error", **self.options}
+            choices = ErraticChoices(self.seed, trims=trims)
+        options = {"choices": choices, "cache": False, "fallback": "error", **self.options}
+        return {**options, "pipeline": self._with_schedule(trims)} if self.has_schedule else options
+
+    def _with_schedule(self, trims: bool) -> list[ModulePass]:
+        """The interpreter runs the loops that the steps leave."""
+        target = self.options.get("target")
+        passes = Options.of({"target": "cpu" if target == "interp" else target}).on(self.device).passes()
+        at = next(at for at, each in enumerate(passes) if each.name.startswith("tile-"))
+        rest = [ApplySchedule()] if target == "interp" else passes[at:]
+        return [*passes[:at], RandomSchedule(self.seed, passes[at].name == "tile-triton", trims), *rest]
 
 
 @dataclass(frozen=True)
@@ -100,9 +116,9 @@ def _judge(program: Program, trial: Trial, eager: Sequence[Tensor], *, is_ambigu
     if not is_ambiguous and (message := strays(eager, _SLACK)):
         return Failure("import", f"eager disagrees with the imported graph: {message}")
     if trial.route == "from_torch":
-        compiled: Function = toroid.compile(module, **trial.compile_options())
+        compiled: Function = toroid.compile(module, **trial.compile_options(program))
     else:
-        compiled = _through_dynamo(program, trial, backend="toroid", options=trial.compile_options())
+        compiled = _through_dynamo(program, trial, backend="toroid", options=trial.compile_options(program))
     with nullcontext() if trial.device == "cpu" else torch.device(trial.device):
         found = _observed(compiled, program)
     same_graph = trial.route == "from_torch" and trial.options.get("target") != "triton"

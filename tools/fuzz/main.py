@@ -25,7 +25,7 @@ _SECONDS_PER_PROGRAM = 600
 """With its shrinking. After that the worker is ended, and the program counts as a crash."""
 
 
-def _verdict(seed: int, options: dict[str, object], folder: Path, device: str) -> tuple[str, str]:
+def _verdict(seed: int, options: dict[str, object], args: argparse.Namespace) -> tuple[str, str]:
     """`passed`, `unfit` or `failed`, and what to say of it. It runs in the worker, which alone imports PyTorch."""
     from toroid.tools.fuzz.report import verdict
 
@@ -34,20 +34,20 @@ def _verdict(seed: int, options: dict[str, object], folder: Path, device: str) -
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.alarm(_SECONDS_PER_PROGRAM)
     try:
-        return verdict(seed, options, folder, device)
+        return verdict(seed, options, args.output, args.device, args.schedules)
     finally:
         signal.alarm(0)
 
 
 def _verdicts(
-    seeds: Iterator[int], options: dict[str, object], folder: Path, device: str
+    seeds: Iterator[int], options: dict[str, object], args: argparse.Namespace
 ) -> Iterator[tuple[int, str, str]]:
     """A worker process runs the programs, so that a crash costs one program and not the run."""
     while True:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
             for seed in seeds:
                 try:
-                    yield seed, *worker.submit(_verdict, seed, options, folder, device).result()
+                    yield seed, *worker.submit(_verdict, seed, options, args).result()
                 except BrokenProcessPool:
                     yield seed, "failed", "the process crashed or hung"
                     break
@@ -71,6 +71,7 @@ def _main(argv: Sequence[str] | None) -> int:
     add("--seed", type=natural, default=0, help="of the first program; each has the next (default: 0)")
     parser.add_pipeline("")
     add("-t", "--target", help="the backend: cpu, triton, interp or a loaded one (default: the device's)")
+    add("--schedules", action="store_true", help="give each nest random legal steps, in the target's own pipeline")
     add("--device", default="cpu", choices=["cpu", "cuda"], help="where the tensors are (default: cpu)")
     add("-o", "--output", type=Path, default=Path("failures"), metavar="FOLDER", help="(default: failures)")
     args = parser.parse_args(argv)
@@ -80,10 +81,12 @@ def _main(argv: Sequence[str] | None) -> int:
     given = {"target": target, "pipeline": args.passes, "load": args.load, "choices": args.choices}
     options = {name: value for name, value in given.items() if value}
     usable(Options.of, options)
+    if args.schedule or (args.schedules and args.passes):
+        raise UsageError("--schedule names the nests of one program, and --schedules needs the target's own pipeline")
     counts = Counter[str]()
     try:
         with Progress() as progress:
-            for seed, verdict, message in _verdicts(_seeds(args), options, args.output, args.device):
+            for seed, verdict, message in _verdicts(_seeds(args), options, args):
                 counts[verdict] += 1
                 progress.show(f"{counts.total()} programs, {counts['failed']} failed")
                 if verdict == "failed":

@@ -67,6 +67,11 @@ class Program:
             values[name] = eval(expression, _SCOPE | values)
         return values
 
+    def is_finite(self) -> bool:
+        """Return True if no value is infinite or NaN, but for the `-inf` that a line asks for."""
+        values = (x for name, x in self.values().items() if "inf" not in self.lines.get(name, ""))
+        return all(x.double().isfinite().all() for x in values)
+
 
 def _with_gradients(forward: Function, arguments: Sequence[Tensor]) -> list[Tensor]:
     with torch.enable_grad():

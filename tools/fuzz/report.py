@@ -16,9 +16,9 @@ from toroid.tools.fuzz.programs import random_program
 from toroid.tools.fuzz.shrink import shrunk
 
 
-def verdict(seed: int, options: Mapping[str, Any], folder: Path, device: str) -> tuple[str, str]:
+def verdict(seed: int, options: Mapping[str, Any], folder: Path, device: str, has_schedule: bool) -> tuple[str, str]:
     """`passed`, `unfit` or `failed`, and what to say of it."""
-    program, trial = random_program(seed), Trial.drawn(seed, options, device)
+    program, trial = random_program(seed), Trial.drawn(seed, options, device, has_schedule=has_schedule)
     with rare_collections():
         try:
             failure = judge(program, trial)
@@ -32,6 +32,7 @@ def verdict(seed: int, options: Mapping[str, Any], folder: Path, device: str) ->
     for path, tensor in zip(paths, program.inputs.values(), strict=True):
         np.save(path, torch_arrays().to_numpy(tensor))
     how = f"by {trial.route}, with {trial.machine} choices" + (", with gradients" if program.has_gradients else "")
+    how += f", under random-schedule{{seed={seed}}}" if trial.has_schedule else ""
     arguments = (f"{name}: {x.dtype}{list(x.shape)} strides {list(x.stride())}" for name, x in program.inputs.items())
     story = [*failure.message.splitlines(), f"Compiled {how}.", *arguments, *program.source.splitlines()]
     heading = "".join(f"// {line}\n" for line in story)

@@ -55,7 +55,8 @@ def key_for(program: str, options: Options) -> str:
     machines = choices.gpu if options.target == "triton" else _cpu_and_its_compiler(choices)
     settings = options.target, options.fallback, bool(options.freeze), type(choices).__name__, _state(choices)
     passes = [(type(each).__qualname__, str(each)) for each in options.passes()]
-    parts = program, _compiler_digest(), extensions.digest, machines, settings, passes
+    steps = list(map(text.schedule_text, options.schedule_blocks))
+    parts = program, _compiler_digest(), extensions.digest, machines, settings, passes, steps
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

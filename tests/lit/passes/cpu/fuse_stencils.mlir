@@ -1,7 +1,7 @@
 // RUN: toroid-opt %s --split-input-file --machine avx2 -p graph-to-loop,inline-producers,fuse,fuse-stencils | FileCheck %s
 
 // CHECK-LABEL: @main
-// CHECK-NEXT: loop.nest (i < 16)
+// CHECK-NEXT: loop.nest (strip < 16)
 // CHECK-NEXT: %[[STRIP:.*]] = loop.local : f32[66, 256]
 // CHECK: elem.exp
 // CHECK: loop.load %[[STRIP]][{{.*}} + 2, {{.*}}]

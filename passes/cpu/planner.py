@@ -8,7 +8,7 @@ code around it is scalar, as for row sums. The plan with the lowest estimated ti
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -47,10 +47,16 @@ class _Varying:
     names: set[str] = field(default_factory=set)
 
 
+def _has_lanes(op: Operation) -> bool:
+    return isinstance(op, loop.Loop) and any(kind.lanes > 1 for kind in op.axis_kinds)
+
+
 class Planner:
-    def __init__(self, nest: loop.NestOp, entry: Entry, choices: Choices, widths: Sequence[int] = ()) -> None:
-        """`widths` stand in for those that `Choices` offers."""
-        self.entry, self.choices, self.widths = entry, choices, widths
+    def __init__(
+        self, nest: loop.NestOp, entry: Entry, choices: Choices, widths: Sequence[int] = (), barred: Container[str] = ()
+    ) -> None:
+        """`widths` stand in for those that `Choices` offers. The `barred` axes can't be vectorised."""
+        self.entry, self.choices, self.widths, self.barred = entry, choices, widths, barred
         self.ranges = ranges_of(nest)
         self.addresses = {access: address(access, self.ranges) for access in accesses(nest)}
         self.products = [op.result for op in nest.walk() if isinstance(op, loop.ContractOp)]
@@ -95,17 +101,14 @@ class Planner:
     def _candidates(self, op: loop.Loop) -> list[Vector]:
         inside = list(op.walk())
         scatters = any(isinstance(each, loop.UpdateOp) and each.may_collide for each in inside)
-        collides = scatters and not isinstance(op, loop.NestOp)
-        if (
-            collides
-            or (isinstance(op, loop.NestOp) and op.has_inner_contraction())
-            or any(isinstance(each, loop.SortOp) for each in inside)
-        ):
+        if op.has_inner_contraction() if isinstance(op, loop.NestOp) else scatters:
+            return []
+        if any(isinstance(each, loop.SortOp) or _has_lanes(each) for each in (*inside, *loop.enclosing(op))):
             return []
         leaves = [inner for inner in inside if isinstance(inner, loop.Loop) and not has_inner_loops(inner)]
         cost = max(sum(map(op_cost, leaf.walk())) for leaf in leaves)
         widths = self.widths or self.choices.vector_widths(self.element_bytes, cost)
-        axes = op.axes.data[::-1]
+        axes = [axis for axis in reversed(op.axes.data) if axis.name not in self.barred]
         candidates = [Vector(axis, width) for axis in axes for width in widths]
         if isinstance(op, loop.NestOp) and not has_inner_loops(op) and 2 <= self.lanes <= 16:
             for at, axis in enumerate(axes):

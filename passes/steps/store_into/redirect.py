@@ -13,12 +13,22 @@ from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import insert_before
 
 
+def only_choice(nest: loop.NestOp) -> tuple[loop.IfOp, loop.StoreOp] | None:
+    """The body of a nest that stores one value or another, by position."""
+    match list(nest.block.ops):
+        case [loop.IfOp() as choice, loop.StoreOp() as store] if tuple(choice.results) == (store.value,):
+            return choice, store
+    return None
+
+
 def may_redirect(tensor: OpResult) -> bool:
     """Whether a nest stores the tensor, under no guard, and does not read it back."""
     store = tensor.op.store_of(tensor.index) if isinstance(tensor.op, loop.NestOp) else None
     if store is None or not store.destination.has_one_use():
         return False
-    return not any(isinstance(op, loop.IfOp) for op in loop.enclosing(store))
+    return not any(
+        isinstance(op, loop.IfOp) or (isinstance(op, loop.NestOp) and op.is_scheduled) for op in loop.enclosing(store)
+    )
 
 
 def redirected(tensor: OpResult, moved: Callable[[Index], Index], base: SSAValue, entry: Entry) -> SSAValue:

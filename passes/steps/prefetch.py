@@ -1,0 +1,108 @@
+"""Ask for memory before it is needed.
+
+    for (slice < 4)                   prefetch in0 at piece      for (slice < 4)
+      for (piece < 32, term < 8)      ahead slice elements 64      for (piece < 32, term < 8)
+        %x[256*slice + 8*piece + term, j]        =>                  prefetch 8 rows of the next slice
+
+What an access will touch is cut into runs along memory. With `ahead`, the points of `at` take turns to ask for the runs
+of the next point of that axis, so the requests come evenly. Without it, each point asks for the first run of each of
+its own rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from toroid.dialects import loop, schedule
+from toroid.dialects.core.types import layout_of
+from toroid.dialects.index import ZERO, Expr, Ranges, simplify
+from toroid.passes.analysis.nests import delinearised
+from toroid.passes.steps import places, tree
+from toroid.passes.steps.places import Place
+from toroid.passes.steps.tree import Access, Axis, Nest, Prefetch, Refused
+
+_MOST_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class _Region:
+    """What an access touches in one point of an outer axis."""
+
+    access: Access
+    across: list[Axis]
+    along: Axis
+    """The axis that runs along memory."""
+    conditions: list[Expr]
+
+
+def check(nest: Nest, step: schedule.PrefetchOp) -> tuple[Place, Place, list[_Region]]:
+    tensor, at = places.tensor_named(nest, step.tensor.data), places.find(nest, step.at.data)
+    outer = places.find(nest, step.ahead.data) if step.ahead.data else at
+    if nest.on_gpu:
+        raise Refused("it is for a CPU; on a GPU, launch sets the stages of pipelined loads")
+    if step.elements.data > loop.MOST_PREFETCHED:
+        raise Refused(f"a run has at most {loop.MOST_PREFETCHED} elements")
+    if outer.axis not in (*at.outer_axes, at.axis):
+        raise Refused(f"{outer.axis.name} does not lie outside {at.axis.name}")
+    known = {*nest.sizes, *(axis.name for axis in (*outer.outer_axes, outer.axis))}
+    ranges = Ranges().inside((axis.name, axis.most) for axis in tree.axes_of(tree.inside([nest.root])))
+    regions = []
+    for node, around in tree.walk([outer.loop]):
+        if not isinstance(node, Access) or node.tensor is not tensor:
+            continue
+        names = tree.names_in([node]) - known
+        axes = [axis for axis in tree.axes_of(around) if axis.name in names]
+        if not axes or len(axes) < len(names):  # one element, or an indirect access
+            continue
+        offset = simplify(layout_of(tensor).offset(node.exprs), ranges)
+        along = next((axis for axis in reversed(axes) if offset.stride(axis.name) == 1), axes[-1])
+        branches = [each for each in around if isinstance(each, tree.Branch) and not each.results and outer is at]
+        conditions = [condition for each in branches for condition in each.exprs if condition.names <= known]
+        regions.append(_Region(node, [axis for axis in axes if axis is not along], along, conditions))
+    if not regions:
+        raise Refused(f"nothing inside {outer.axis.name} walks through {step.tensor.data}")
+    for axis in (*_turns(at, outer), *(axis for region in regions for axis in (*region.across, region.along))):
+        if not axis.most.constant:
+            raise Refused(f"the extent of {axis.name} is {axis.most}; split it, and prefetch inside the outer part")
+    return at, outer, regions
+
+
+def _turns(at: Place, outer: Place) -> list[Axis]:
+    """The axes whose points take turns."""
+    return [axis for axis in (*at.outer_axes, at.axis)[len(outer.outer_axes) + 1 :] if axis.kind.lanes == 1]
+
+
+def rewrite(nest: Nest, step: schedule.PrefetchOp, found: tuple[Place, Place, list[_Region]]) -> Nest:
+    at, outer, regions = found
+    following = _following(outer) if step.ahead.data else None
+    asked = [each for region in regions for each in _requests(region, _turns(at, outer), following, step.elements.data)]
+    axis = replace(at.axis, prefetches=tuple(dict.fromkeys([*at.axis.prefetches, *asked])))
+    return tree.replaced(nest, at.loop, at.loop.with_axis(at.at, axis))
+
+
+def _following(place: Place) -> dict[str, Expr]:
+    """The next point of an axis. After its last comes the first, at the next point of the axis round it."""
+    axis, after = place.axis, place.axis.position + 1
+    if not place.outer_axes or not axis.extent.constant or axis.kind.order == "grid":
+        return {axis.name: after}
+    parent = place.outer_axes[-1]
+    return {axis.name: after % axis.extent, parent.name: parent.position + after // axis.extent}
+
+
+def _requests(
+    region: _Region, turns: Sequence[Axis], following: dict[str, Expr] | None, run: int
+) -> Iterator[Prefetch]:
+    runs = region.along.most.ceildiv(run) if following else Expr.of(1)
+    shape = [*(axis.most for axis in region.across), runs]
+    total, turn = math.prod(size.offset for size in shape), ZERO
+    for axis in turns:
+        turn = turn * axis.most + axis.position
+    share = min(-(-total // math.prod(axis.most.offset for axis in turns)), _MOST_AT_ONCE)
+    conditions = (*region.conditions, total - 1 - turn * share) if turns else tuple(region.conditions)
+    for number in range(share):
+        *across, along = delinearised(turn * share + number, shape)
+        point = dict(zip((axis.name for axis in region.across), across, strict=True))
+        index = region.access.substituted({**(following or {}), **point, region.along.name: along * run}).exprs
+        yield Prefetch(region.access.tensor, index, run, conditions)

@@ -1,0 +1,54 @@
+"""A tile of a contraction, as a loop of `kernel.dot`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from xdsl.ir import SSAValue
+
+from toroid.dialects import kernel, loop
+from toroid.dialects.core.fields import Axis
+from toroid.dialects.core.types import TileType, dtype_of
+from toroid.dialects.index import Expr
+from toroid.dialects.index.extents import upper_bounds
+from toroid.dialects.kernel import LANES, padded
+from toroid.passes.builder import Values
+from toroid.passes.tiling.builder import Scope
+from toroid.passes.tiling.sweep import sweep_all
+
+if TYPE_CHECKING:
+    from toroid.passes.tiling.tiler import Tiler
+
+
+def along(scope: Scope, axis: Axis, start: Expr, size: int, lane: int) -> Scope:
+    """With so many points of an axis across a lane."""
+    has_tail = any(bound % size != 0 for bound in upper_bounds(axis.extent))
+    ends = [scope.index(axis.extent) - 1 - start - LANES[lane]] if has_tail else []
+    return scope.with_lane(lane, size).at(axis.name, start + LANES[lane]).masked(ends)
+
+
+def tile_of_product(op: loop.ContractOp, tiler: Tiler, scope: Scope, depth: int) -> SSAValue:
+    """The scope has the rows along `lane1`, and the columns along `lane0`. A dot takes `depth` terms."""
+    builder, k, sweeps = tiler.builder, op.axes.data[-1], tiler.sweeps(op)
+    rows, columns = padded(scope.tile, 2)
+    if depth > 1:
+        sweeps[-1] = replace(sweeps[-1], axis=Axis(k.name, k.extent.ceildiv(depth)), place=None, peel=tiler.peels_tails)
+
+    def factor(side: int, outer: Scope) -> SSAValue:
+        """The left one has its terms along `lane0`, and the right one along `lane1`."""
+        inside = outer = replace(outer, masks=tuple(mask for mask in outer.masks if LANES[side] not in mask.names))
+        if depth > 1:
+            inside = along(outer, k, outer.axes[k.name] * depth, depth, side)
+        tiler.block(op.regions[side].block, inside)
+        value, dtype = tiler.factors(op)[side]
+        tile = builder.cast(tiler.values[value], dtype)
+        tile = builder.where(inside.masks[len(outer.masks) :], inside, tile, builder.constant(0, dtype))
+        return builder.broadcast(tile, TileType.of(dtype, (depth, columns) if side else (rows, depth)).shape)
+
+    def multiply(inside: Scope, state: Values) -> Values:
+        operands = [factor(0, inside), factor(1, inside), state[0]]
+        builder.location = op.location
+        return builder.insert(kernel.DotOp.make(operands, [state[0].type])).results
+
+    return sweep_all(builder, sweeps, scope, [builder.constant(0, dtype_of(op.result), scope.tile)], multiply)[0]
