@@ -85,8 +85,11 @@ def _exp_parts(x: Term) -> tuple[Term, Term]:
 
 def _scaled(x: Term, n: Term) -> Term:
     """x * 2**n, in two steps so that the result may overflow or be subnormal."""
-    half = n >> 1
-    return x * _power_of_two(half, x.dtype) * _power_of_two(n - half, x.dtype)
+    form = _FORMATS[x.dtype]
+    # The exponent fields of the two factors add up to this, and the first has half of it.
+    fields = n + 2 * form.bias
+    first = (fields << (form.fraction_bits - 1)) & ((2 * form.bias + 1) << form.fraction_bits)
+    return x * first.bitcast(x.dtype) * ((fields << form.fraction_bits) - first).bitcast(x.dtype)
 
 
 def _overflowing(x: Term) -> float:

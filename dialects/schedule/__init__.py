@@ -235,7 +235,8 @@ class PadOp(Step):
 
     `schedule.pad column to 64 with zero`
 
-    The length is by default the one that the axis was split by. The extra points `repeat` the last one, or load `zero`.
+    The length is by default the one that the axis was split by. The extra points `repeat` the last one, or load `zero`
+    where they would leave a tensor.
     """
 
     name = "schedule.pad"

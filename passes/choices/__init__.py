@@ -172,7 +172,7 @@ class Choices(CpuChoices, GpuChoices):
             shape.k >= max(16 * max(shape.m, shape.n), 2048)
             and shape.m * shape.n * shape.k >= 16 * self._WORK_PER_THREAD
         )
-        return min(self.target.cores, shape.k // 1024) if is_small and is_long else 1
+        return min(4 * self.target.cores, shape.k // 1024) if is_small and is_long else 1
 
     def split_factor(self, shape: ReductionShape, on_gpu: bool) -> int:
         """Into how many independent pieces to cut each reduction, for a second stage to combine."""

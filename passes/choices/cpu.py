@@ -71,6 +71,15 @@ class CpuChoices:
         """Whether the input of a stencil should never be stored, if each element is then computed so many times."""
         return tensor_bytes >= self.target.l2_bytes and evaluations <= 1.3
 
+    def pooling_strip(self, rows: int, row_bytes: int) -> int:
+        """How many rows of a pooling to finish while the product that they read is in cache. Zero is none."""
+        most = min(self.target.l2_bytes // 2 // max(row_bytes, 1), rows // (4 * self.target.cores))
+        return next((length for length in range(most, 0, -1) if rows % length == 0), 0)
+
+    def pools_in_product(self, product_bytes: int, evaluations: float) -> bool:
+        """Whether a product that is pooled should never be stored, if each element is then computed so many times."""
+        return product_bytes >= 2 * self.target.cores * self.target.l2_bytes and evaluations <= 1.05
+
     def is_tiny(self, size: int) -> bool:
         """Whether a symbolic size that is typically this deserves code of its own."""
         return 2 <= size <= 8
@@ -119,7 +128,7 @@ class CpuChoices:
         Zero leaves that step out. Blocks pay once the strip's rows no longer stay in cache.
         """
         granule = 4 * self.target.vector_bytes // second.element_bytes
-        return granule if second.k >= 2 * granule else 0, 512 if second.k >= 1024 else 0
+        return granule if second.k >= 2 * granule else 0, 1024 if second.k > 1024 else 0
 
     def matmul_alternatives(self, shape: MatmulShape, guess: MatmulBlocking) -> list[MatmulBlocking]:
         """For `autotune` to race against the guess. They keep its panels, which may have been packed already."""

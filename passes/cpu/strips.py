@@ -9,8 +9,8 @@ from toroid.dialects.core.fields import count
 from toroid.passes.analysis.contractions import Product
 from toroid.passes.analysis.nests import accesses
 from toroid.passes.choices import Choices
-from toroid.passes.context import supports
-from toroid.passes.cpu.fuse_stencils import by_strips
+from toroid.passes.context import choices_of, supports
+from toroid.passes.cpu.halos import Strips
 from toroid.passes.cpu.matmul import blockable
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.scheduler import Scheduler
@@ -23,10 +23,13 @@ def pool_in_product(ctx: Context, scheduler: Scheduler, draft: Draft) -> None:
     is_pooling = bool(loops) and all(
         isinstance(op, loop.ForOp) and op.results and 1 < (count(op.axes.data).constant or 0) <= 64 for op in loops
     )
+
+    def is_product(producer: loop.NestOp) -> bool:
+        return blockable(producer) is not None and scheduler.block_for(producer) is None
+
     if is_pooling and not nest.updates() and supports(nest, "templates"):
-        by_strips(
-            ctx, draft, lambda producer: blockable(producer) is not None and scheduler.block_for(producer) is None, ""
-        )
+        choices = choices_of(ctx, nest)
+        Strips(is_product, choices.pooling_strip, choices.pools_in_product).take(ctx, draft)
 
 
 def stream_columns(draft: Draft, choices: Choices) -> None:

@@ -15,8 +15,8 @@ from functools import reduce
 from xdsl.ir import SSAValue
 
 from toroid.dialects import schedule
-from toroid.dialects.core.types import dtype_of
-from toroid.dialects.index import Expr, maximum, minimum
+from toroid.dialects.core.types import dtype_of, layout_of
+from toroid.dialects.index import Expr, Ranges, maximum, minimum, simplify
 from toroid.dialects.index.extents import is_boundable, smallest, upper_bounds
 from toroid.dialects.loop.kinds import LoopKind
 from toroid.passes.steps import places, tree
@@ -88,7 +88,7 @@ def rewrite(nest: Nest, step: schedule.PadOp, padding: _Padding) -> Nest:
         if step.filling.data == "repeat":
             own = replace(node, exprs=tuple(map(tree.substitution(last), node.exprs)))
             return [replace(own, bodies=tuple(replace(x, nodes=tree.mapped(x.nodes, fill)) for x in node.bodies))]
-        if isinstance(node, tree.Load) and axis.name in tree.names_in([node]):
+        if isinstance(node, tree.Load) and not _stays_inside(node, padding, nest):
             return list(tree.otherwise((end - 1 - axis.name for end in ends), Body((node,), node.results), [0]).nodes)
         return None
 
@@ -105,6 +105,18 @@ def rewrite(nest: Nest, step: schedule.PadOp, padding: _Padding) -> Nest:
                 nest, node, local, *(() if local.is_padded else _cleared(local, around, padding, nest))
             )
     return nest
+
+
+def _stays_inside(load: tree.Load, padding: _Padding, nest: Nest) -> bool:
+    """Whether the extra points can load as the others do, as from an input that was packed in whole panels."""
+    place, name = padding.place, padding.place.axis.name
+    if load.tensor in nest.outputs or load.tensor not in nest.tensors.values():
+        return name not in tree.names_in([load])
+    moving = (pair for pair in zip(load.exprs, layout_of(load.tensor).shape, strict=True) if name in pair[0].names)
+    axes = [*place.outer_axes, *tree.axes_of(tree.inside([place.loop]))]
+    ranges = Ranges().inside((axis.name, Expr.of(padding.length) if axis.name == name else axis.most) for axis in axes)
+    indices = ((simplify(index, ranges), size) for index, size in moving)
+    return all(ranges.proves(index) and ranges.proves(size - 1 - index) for index, size in indices)
 
 
 def _cleared(local: Local, around: tuple[Node, ...], padding: _Padding, nest: Nest) -> tuple[Node, ...]:
