@@ -20,6 +20,7 @@ QUICK = (
     "test_index.py",
     "test_kernel_dialect.py",
     "test_scheduler.py",
+    "test_steps.py",
     "test_on_the_cpu",
 )
 """Parts of the names of the tests that `-m quick` selects."""

@@ -11,6 +11,7 @@ import pytest
 
 from support.tutorials import follow, shows
 from toroid.dialects.elem.functions import FUNCTIONS
+from toroid.dialects.schedule import ScheduleDialect
 from toroid.passes.context import PassContext
 from toroid.passes.pipeline import PASSES
 from toroid.tools import opt
@@ -18,9 +19,12 @@ from toroid.tools import opt
 ROOT = Path(__file__).parent.parent
 DOCS = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
 TRANSCRIPTS = re.findall(
-    r"```sh\ntoroid-opt (.*)\n```\n```(?:mlir|python)\n((?s:.*?))```", DOCS["architecture"] + DOCS["gpu"]
+    r"```sh\ntoroid-opt (.*)\n```\n```(?:mlir|python)\n((?s:.*?))```",
+    DOCS["architecture"] + DOCS["gpu"] + DOCS["schedules"],
 )
-SCRIPTS = re.findall(r"```python\n(.*?)```", DOCS["usage"] + DOCS["extending"] + DOCS["deploying"], re.DOTALL)
+SCRIPTS = re.findall(
+    r"```python\n(.*?)```", "".join(DOCS[name] for name in ("usage", "extending", "deploying", "schedules")), re.DOTALL
+)
 
 
 @pytest.mark.parametrize("at", range(len(TRANSCRIPTS)))
@@ -51,4 +55,5 @@ def test_the_reference_is_what_the_code_says():
 def test_every_op_and_pass_is_listed():
     ops = [op.name for op in PassContext().loaded_ops if op.dialect_name() in ("graph", "loop", "kernel", "host")]
     assert [name for name in (*ops, *(f"`{name}`" for name in FUNCTIONS)) if name not in DOCS["ir"]] == []
+    assert [op.name for op in ScheduleDialect.operations if op.name.partition(".")[2] not in DOCS["schedules"]] == []
     assert [name for name in PASSES if f"`{name}`" not in DOCS["architecture"]] == []

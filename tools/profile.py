@@ -22,6 +22,7 @@ from toroid.debug.checking import name_values
 from toroid.dialects import kernel
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import describe, position_of
+from toroid.dialects.schedule import attach
 from toroid.options import Options
 from toroid.passes.analysis.nests import nests
 from toroid.passes.analysis.program import Counts, counts
@@ -55,6 +56,7 @@ class _KernelCounts:
 def profile(module: ModuleOp, options: Options, arguments: Sequence[Any]) -> str:
     conformed, sizes = Signature(Entry(module)).bind(NUMPY, arguments)
     watched = _KernelCounts(module := module.clone(), dict(sizes))
+    attach(module, options.schedule_blocks)
     if options.freeze:
         Entry(module).freeze()
     finished = run_passes(options.passes(), options.context(), module, watched)

@@ -45,7 +45,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--no-check", action="store_true", help="don't run the interpreter")
     add("--check-each", action="store_true", help="run the IR after each pass, and name the first to change a result")
     add("--profile", action="store_true", help="time each kernel, against this machine's limits")
-    add("--against", metavar="PASS,PASS", help="race another pipeline, with the default Choices")
+    add("--against", metavar="PASS,PASS", help="race another pipeline, with the default Choices and no schedule")
     add("--check-nan", action="store_true", help="stop at the first kernel that gives a NaN")
     add("--print-intermediates", action="store_true", help="print what each kernel gives")
     add("--save-intermediates", default="", metavar="FOLDER", help="write what each kernel gives there")
@@ -83,12 +83,13 @@ def _report(results: Mapping[str, Any], expected: Mapping[str, Any], folder: Pat
 
 
 def _run(args: argparse.Namespace, name: str, text: str) -> int:
-    given = {key: getattr(args, key) for key in ("target", "load", "choices", "freeze", "autotune")}
+    given = {key: getattr(args, key) for key in ("target", "load", "choices", "freeze", "autotune", "schedule")}
     given["pipeline"] = args.passes or None
     watching = {
         key: getattr(args, key) for key in ("check_each", "check_nan", "print_intermediates", "save_intermediates")
     }
-    options, rival = usable(Options.of, given), {**given, "pipeline": args.against, "choices": "Choices"}
+    options = usable(Options.of, given)
+    rival = {**given, "pipeline": args.against, "choices": "Choices", "schedule": None}
     usable(Options.of, rival)
     if args.profile and args.target != "cpu":
         raise UsageError("--profile needs the cpu target; elsewhere, use torch.profiler")
@@ -124,6 +125,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(args, name, text)
         except CompileError as error:
             error.quote(name, text)
+            if args.schedule:
+                error.quote(*read_source(args.schedule))
             raise
 
     return exit_status("toroid-run", action)

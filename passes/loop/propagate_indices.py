@@ -44,7 +44,16 @@ class Exact:
 
 Holds = tuple[Expr, ...]
 """A bool: true where all of these are at least zero."""
-Fact = Exact | Holds
+
+
+@dataclass(frozen=True)
+class Fails:
+    """A bool: true where any of two or more conditions fails, as outside a band."""
+
+    conditions: Holds
+
+
+Fact = Exact | Holds | Fails
 
 _FALSE: Holds = (Expr.of(-1),)
 
@@ -102,6 +111,9 @@ class _Propagator:
 
     def _fact(self, op: Operation) -> Fact | None:
         fact = self._derived(op)
+        if isinstance(fact, Fails):
+            conditions = self._needed(fact.conditions)
+            return None if conditions is None else _negated(conditions)
         if isinstance(fact, Exact):
             whole = fact.index.divided_exactly(Expr.of(fact.unit))
             fact = (
@@ -110,9 +122,13 @@ class _Propagator:
                 else Exact(simplify(whole, self.ranges))
             )
             return fact if self._is_exact(fact, dtype_of(op.results[0])) else None
-        if fact is None or len(fact) > 4 or not all(self._is_exact(Exact(each), DType.I64) for each in fact):
+        return None if fact is None else self._needed(fact)
+
+    def _needed(self, holds: Holds) -> Holds | None:
+        """Without the conditions that ranges decide."""
+        if len(holds) > 4 or not all(self._is_exact(Exact(each), DType.I64) for each in holds):
             return None
-        conditions = tuple(simplify(each, self.ranges) for each in fact if not self.ranges.proves(each))
+        conditions = tuple(simplify(each, self.ranges) for each in holds if not self.ranges.proves(each))
         return _FALSE if any(map(self.ranges.refutes, conditions)) else conditions
 
     def _is_exact(self, number: Exact, dtype: DType) -> bool:
@@ -136,6 +152,8 @@ class _Propagator:
             names = {axis: i for axis, i in zip(axes, op.index.data, strict=True) if axis is not None}
             if isinstance(fact, Exact):
                 return Exact(fact.index.substitute(names), fact.unit)
+            if isinstance(fact, Fails):
+                return Fails(tuple(each.substitute(names) for each in fact.conditions))
             return tuple(each.substitute(names) for each in fact)
         if not isinstance(op, elem.ApplyOp):
             return None
@@ -186,7 +204,10 @@ class _Propagator:
 
     def _select(self, op: elem.ApplyOp) -> bool:
         condition, then, otherwise = op.operands
-        if not isinstance(holds := self.facts.get(condition), tuple):
+        holds = self.facts.get(condition)
+        if isinstance(holds, Fails):
+            holds, then, otherwise = holds.conditions, otherwise, then
+        if not isinstance(holds, tuple):
             return False
         if holds in ((), _FALSE):
             replace_results(op, [otherwise if holds else then])
@@ -210,18 +231,27 @@ _UNIT_PRESERVING: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-def _logic(name: str, facts: Sequence[Fact | None]) -> Holds | None:
-    known = [fact for fact in facts if isinstance(fact, tuple)]
+def _negated(fact: Holds | Fails) -> Holds | Fails:
+    if isinstance(fact, Fails):
+        return fact.conditions
+    if fact in ((), _FALSE):
+        return () if fact else _FALSE
+    return (-fact[0] - 1,) if len(fact) == 1 else Fails(fact)
+
+
+def _logic(name: str, facts: Sequence[Fact | None]) -> Holds | Fails | None:
+    known = [fact for fact in facts if isinstance(fact, tuple | Fails)]
     if len(known) != 2 or len(facts) != 2:
         return None
-    first, second = sorted(known, key=lambda holds: holds not in ((), _FALSE))
-    if name == "and":
-        return first + second
-    if name in ("or", "xor") and first == _FALSE:
+    first, second = sorted(known, key=lambda fact: fact not in ((), _FALSE))
+    if name == "or":
+        neither = _logic("and", [_negated(first), _negated(second)])
+        return None if neither is None else _negated(neither)
+    if (name, first) in (("and", ()), ("xor", _FALSE)):
         return second
-    if name == "xor" and first == () and len(second) < 2:
-        return (-second[0] - 1,) if second else _FALSE
-    return None
+    if name == "and" and isinstance(first, tuple) and isinstance(second, tuple):
+        return first + second
+    return _negated(second) if (name, first) == ("xor", ()) else None
 
 
 def _decided(comparison: elem.ApplyOp) -> Holds | None:

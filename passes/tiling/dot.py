@@ -37,9 +37,8 @@ def tile_of_product(op: loop.ContractOp, tiler: Tiler, scope: Scope, depth: int)
 
     def factor(side: int, outer: Scope) -> SSAValue:
         """The left one has its terms along `lane0`, and the right one along `lane1`."""
-        inside = outer = replace(outer, masks=tuple(mask for mask in outer.masks if LANES[side] not in mask.names))
-        if depth > 1:
-            inside = along(outer, k, outer.axes[k.name] * depth, depth, side)
+        outer = replace(outer, masks=tuple(mask for mask in outer.masks if LANES[side] not in mask.names))
+        inside = along(outer, k, outer.axes[k.name] * depth, depth, side) if depth > 1 else outer.with_lane(side, 1)
         tiler.block(op.regions[side].block, inside)
         value, dtype = tiler.factors(op)[side]
         tile = builder.cast(tiler.values[value], dtype)

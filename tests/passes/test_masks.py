@@ -1,7 +1,10 @@
-"""Masks that are partly constant, which LLVM has got wrong."""
+"""Masks: those that are partly constant, which LLVM has got wrong, and those that logic on positions becomes."""
+
+import random
 
 import numpy as np
 import pytest
+import torch
 
 import toroid
 from toroid.dialects.core.dtypes import DType
@@ -31,3 +34,22 @@ def test_a_load_obeys_a_fixed_and_a_varying_bound(dtype, width):
     x, lanes = np.arange(1, width + 1, dtype=DType(dtype).numpy), np.arange(width)
     for n in (3, width - 3, width + 5):
         np.testing.assert_array_equal(program(x, n), np.where((lanes < lanes[:, None]) & (lanes < n), x, 0))
+
+
+def test_random_logic_on_positions():
+    draw = random.Random(0)
+
+    def formula(depth):
+        if depth == 0 or draw.random() < 0.2:
+            return f"({draw.choice(['i', 'j', 'i - j'])} {draw.choice(['<', '>=', '==', '!='])} {draw.randint(-2, 7)})"
+        return f"{draw.choice(['', '~'])}({formula(depth - 1)} {draw.choice('&&||^')} {formula(depth - 1)})"
+
+    formulas = [formula(draw.randint(1, 3)) for _ in range(60)]
+
+    def function(x):
+        positions = {"i": torch.arange(6)[:, None].expand(6, 7), "j": torch.arange(7).expand(6, 7)}
+        return [torch.where(eval(text, positions), x, -x) for text in formulas]
+
+    x, pipeline = torch.rand(6, 7) + 1, "fold,graph-to-loop,propagate-indices"
+    found = toroid.compile(toroid.from_torch(function, [x]), target="interp", pipeline=pipeline)(x)
+    assert [text for text, a, b in zip(formulas, found, function(x), strict=True) if not torch.equal(a, b)] == []

@@ -121,8 +121,9 @@ def test_the_page_stands_alone_and_links_a_line_to_its_ops_and_kernels(pipeline,
     assert page.tags.count("script") == 1 and "img" not in page.tags and "<op>" not in html and "&lt;op&gt;" not in html
     (line,) = next(lines for lines, text in page.linked if text.startswith("return rows.flip"))
     linked = [text for lines, text in page.linked if line in lines]
-    for expected in ("graph.matmul", "loop.contract", "host.launch @matmul", "remark: not fused"):
+    for expected in ("graph.matmul", "loop.contract", "host.launch @matmul", "remark: not fused", "@matmul"):
         assert any(expected in text for text in linked), expected
+    assert "schedule.vectorize" in html.partition('id="schedule"')[2].partition("</section>")[0]
     assert not any(text.startswith("elem.exp") for text in linked)
 
 

@@ -43,6 +43,11 @@ def test_on_the_cpu(first, monkeypatch):
     assert_all_pass(range(first, first + 10), lambda seed: Trial.drawn(seed, checked if seed == first else {}))
 
 
+@pytest.mark.parametrize(("target", "first"), [("cpu", 2000), ("cpu", 2010), ("interp", 2020)])
+def test_under_random_schedules(target, first):
+    assert_all_pass(range(first, first + 10), lambda seed: Trial.drawn(seed, {"target": target}, has_schedule=True))
+
+
 @pytest.mark.parametrize("first", range(1000, 1030, 10))
 def test_in_the_interpreter_after_each_pass(first):
     def trial_for(seed):

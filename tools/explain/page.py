@@ -45,6 +45,7 @@ class Page:
             graph=graph_picture(recording, self.link),
             refusals=self._listing(refusals) if refusals else "<p>No fusion was refused.</p>",
             passes="".join(self._stages()),
+            schedule="".join(self._schedule()) or "<p>No step was taken.</p>",
             memory=memory_picture(recording.entry, self.link),
             code="".join(self._code(setup)),
         )
@@ -85,6 +86,15 @@ class Page:
             for kind, first, last, start, stop in hunk:
                 yield from (self._line(line, "gone") for line in before.lines[first:last] if kind != "equal")
                 yield from (self._line(line, "new" * (kind != "equal")) for line in after.lines[start:stop])
+
+    def _schedule(self) -> Iterator[str]:
+        """Each block as `-t schedule` prints it, under the name of its kernel or of the pass that took it."""
+        for decision in self.recording.decisions:
+            block, function = decision.block, decision.kernel
+            owner = block.during.data if function is None else f"@{function.symbol.data}"
+            link = "" if function is None else self.link(origins(function))
+            summary = f"<summary{link}>{escape(owner)} <span>{escape(block.nest.data)}</span></summary>"
+            yield f"<details>{summary}<pre>{escape(str(decision))}</pre></details>"
 
     def _code(self, setup: Setup) -> Iterator[str]:
         module, launched = self.recording.output, defaultdict[str, set[int]](set)

@@ -22,7 +22,7 @@ from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import CompileError, describe, position_of, positions_of, source_location
 from toroid.dialects.io import weights
 from toroid.dialects.io.verify import verify
-from toroid.passes.context import Remark
+from toroid.passes.context import Decision, Remark
 from toroid.running import apply
 from toroid.tools.common import Setup
 
@@ -70,7 +70,7 @@ class Recording:
     def __init__(self, module: ModuleOp, setup: Setup) -> None:
         self.sources: list[Source | None] = []
         for op in module.walk():
-            if op.dialect_name() != "builtin":
+            if op.dialect_name() not in ("builtin", "schedule"):
                 position = position_of(op.location)
                 op.location = source_location(_NUMBERED, len(self.sources), 0)
                 self.sources.append(None if position is None else (position.filename.data, position.line.data))
@@ -78,6 +78,7 @@ class Recording:
         name_values(module, numbers := itertools.count())
         self.input, self.output, self.failure = module.clone(), module, ""
         self.stages = [Stage("input", self._lines(module))]
+        self.decisions = setup.context.journal = list[Decision]()
         for each in setup.passes:
             remarks, before, started = list[Remark](), module.clone(), time.perf_counter()
             setup.context.listener = remarks.append

@@ -76,3 +76,20 @@ func.func @main() -> !graph.tensor<i64[8]> {
   %y = elem.floordiv %product, %large
   func.return %y : !graph.tensor<i64[8]>
 }
+
+// -----
+
+// Being outside a band is a mask too, with its sides exchanged.
+// CHECK-LABEL: @main
+// CHECK: loop.if (i >= 2, i < 6)
+// CHECK-NOT: elem.select
+func.func @main(%x: !graph.tensor<f32[8]>, %fill: !graph.tensor<f32[8]>) -> !graph.tensor<f32[8]> {
+  %i = graph.iota dim 0 : i64[8]
+  %two = elem.constant 2 : i64[8]
+  %five = elem.constant 5 : i64[8]
+  %before = elem.lt %i, %two
+  %after = elem.lt %five, %i
+  %outside = elem.or %before, %after
+  %y = elem.select %outside, %fill, %x
+  func.return %y : !graph.tensor<f32[8]>
+}
