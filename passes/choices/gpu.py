@@ -133,6 +133,10 @@ class GpuChoices:
         """Each is those rows, by so many columns of the first product."""
         return [GpuTile((rows, columns), warps, 2) for columns, warps in ((32, 8), (64, 8), (32, 4))]
 
+    def trims_columns(self, second: MatmulShape) -> bool:
+        """Whether a strip on a GPU should `trim` its second product's sum to what a mask lets through."""
+        return second.k >= 128
+
     def leaves_convolutions_to_library(self) -> bool:
         """Otherwise they are products of windows, as on a CPU. They always are under `fallback="error"`."""
         return True

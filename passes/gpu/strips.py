@@ -1,4 +1,4 @@
-"""The GPU's template for what `fuse-products` makes, such as attention.
+"""The GPU's template for the strips that `one_pass.py` can't schedule, such as attention that rounds its weights.
 
 A program takes a strip of rows along `lane1`, and walks each row's columns a tile at a time along `lane0`. Nothing
 that is local is stored: a row's own scalars stay in registers, and a tile of anything wider, such as the scores, is

@@ -34,6 +34,8 @@ from toroid.passes.analysis.nests import has_inner_loops
 from toroid.passes.choices import GpuTile
 from toroid.passes.context import PassContext, choices_of, settings_of, supports
 from toroid.passes.gpu.layouts import Layout, layout_for
+from toroid.passes.gpu.one_pass import in_one_pass
+from toroid.passes.gpu.registers import keep_in_registers
 from toroid.passes.gpu.scatter import Scatter
 from toroid.passes.gpu.strips import Strips
 from toroid.passes.gpu.tiler import GpuBuilder, GpuTiler
@@ -107,10 +109,10 @@ class _Tiling:
             for draft, tile in zip(drafts, tiles, strict=False):
                 if any(size.bit_count() != 1 for size in tile.shape):
                     raise ValueError(f"the sizes of {tile} must be powers of two")
-                if offered:
-                    draft.template(offered[0][0].name, tile)
-                else:
+                if not offered:
                     _complete(draft, layout, tile)
+                elif not (isinstance(offered[0][0], Strips) and in_one_pass(draft, tile, self.choices)):
+                    draft.template(offered[0][0].name, tile)
         return drafts
 
     def _kernel(self, draft: Draft, inputs: Sequence[SSAValue]) -> Tiled:
@@ -126,6 +128,8 @@ class _Tiling:
             warps, stages = self._build(draft, tiler, grid)
             # Threads of one program can hold copies of an element, so only a plain map may write over its input.
             in_place = in_place_pairs(nest, inputs, stores=not has_inner_loops(nest))
+        for workspace in filter(builder.carried.__contains__, builder.workspaces):
+            keep_in_registers(builder.body, workspace, {*self.entry.sizes, *(axis.name for axis in grid.axes)})
         _tidy(builder, tiler.semaphores)
         name_buffers(builder.body.args, len(inputs) + (semaphores is not None))
         properties = {"grid": tuple(grid.axes), "threads": count(grid.axes), "warps": warps, "stages": stages}

@@ -19,8 +19,7 @@ from xdsl.passes import ModulePass
 from toroid.dialects import elem, graph
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.dialects.index import product
-from toroid.passes.choices import MatmulShape
+from toroid.passes.analysis import matmuls
 from toroid.passes.context import choices_of, remark, settings_of
 from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.rewriting import erase, replace
@@ -41,15 +40,14 @@ class CallLibraries(ModulePass):
         for matmul in [each for each in entry.block.ops if isinstance(each, graph.MatmulOp)]:
             if not settings.may_call_libraries or (last := _last_of(matmul)) is None:
                 continue
-            *batch, m, n = map(entry.estimate, matmul.layout.shape)
-            k = entry.estimate(graph.shape_of(matmul.lhs)[-1])
-            shape = MatmulShape(entry.estimate(product(batch)), m, n, k, dtype_of(matmul.lhs).size)
+            shape = matmuls.shape_of(matmul, entry)
             wanted = choices_of(ctx, op).leaves_product_to_library(shape, _has_epilogue(last.results[0]), on_gpu)
-            if is_tuning(ctx, shape.batch * m * n * k):
+            if is_tuning(ctx, shape.batch * shape.m * shape.n * shape.k):
                 views = [x.owner for x in matmul.operands if isinstance(x.owner, graph.TransposeOp)]
                 piece = list(dict.fromkeys([*views, matmul, last]))
                 candidates = {"own": unchanged, "library": _call_library_for_all}
-                wanted = fastest(ctx, self, f"the product {m}x{n}x{k}", entry, piece, candidates) == "library"
+                subject = f"the product {shape.m}x{shape.n}x{shape.k}"
+                wanted = fastest(ctx, self, subject, entry, piece, candidates) == "library"
             if wanted:
                 remark(ctx, matmul, "left to PyTorch's library")
                 _call_library(matmul, last)

@@ -6,7 +6,8 @@
     %c = (graph.reduce %x kind add) / n               %c = (graph.reduce %x kind add) / n
     %q = graph.reduce (%x - %c)**2 kind add     =>    %_, %q, %_ = graph.reduce %x - %x[0], 0, 1 kind welford
 
-Both change the rounding of the sum, and keep its NaNs. `Choices.takes_one_pass` can turn them off.
+Both change the rounding of the sum, and keep its NaNs. `Choices.takes_one_pass` can turn them off. A softmax
+between two products that will be fused is left to the step `online`.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.types import TensorType, dtype_of, layout_of
 from toroid.dialects.graph import shape_of
 from toroid.dialects.index import ZERO, Expr, product
+from toroid.passes.analysis import matmuls
 from toroid.passes.choices import ReductionShape
 from toroid.passes.context import choices_of, supports
 from toroid.passes.dce import erase_unused_tensors
@@ -48,6 +50,9 @@ class OnePassReductions(ModulePass):
                 continue
             length = entry.estimate(product(shape[dim] for dim in dims))
             inner = all(size == 1 for size in shape[max(dims) + 1 :])
+            between = matmuls.matmuls_round(total.operands[0]) if supports(op, "templates") else None
+            if between is not None and choices.product_rows(*(matmuls.shape_of(each, entry) for each in between)):
+                continue
             if choices.takes_one_pass(ReductionShape(entry.estimate(total.layout.count), length, inner)):
                 _ = _online_softmax(total) or _welford(total)
         erase_unused_tensors(entry.block)

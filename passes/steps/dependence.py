@@ -155,6 +155,7 @@ class Dependence:
     def _formula(self, value: SSAValue, owner: Loop) -> Hashable:
         """Equal for two values of two loops over the columns only if they are the same at each column."""
         inside = {result: node for node in tree.inside([owner]) if node is not owner for result in node.results}
+        inside |= {value: node for value, node in self._makers.items() if isinstance(node, tree.Constant)}
         column, keys = {str(self.columns.name_in(owner)): Expr.of("$column")}, dict[SSAValue, int]()
         parts: list[Hashable] = []
 

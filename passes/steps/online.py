@@ -57,7 +57,8 @@ def check(nest: Nest, step: schedule.OnlineOp) -> _Plan:
         follows = not made.isdisjoint(tree.values_read([node])) or not tree.bound_in(rest).isdisjoint(
             tree.names_in([node])
         )
-        (rest if follows or any(map(columns.name_in, tree.inside([node]))) else before).append(node)
+        has_columns = any(map(columns.name_in, tree.inside([node]))) or not columns.dims.keys().isdisjoint(node.results)
+        (rest if follows or has_columns else before).append(node)
     name = step.block.data
     places.check_fresh(nest, [name, *places.prefixed(name, tree.bound_in(rest)).values()])
     return _Plan(columns, Dependence(columns, nest), before, rest)
@@ -74,8 +75,8 @@ def rewrite(nest: Nest, step: schedule.OnlineOp, plan: _Plan) -> Nest:
     each_block = tree.plain_loop([blocks], tree.mapped(plan.rest, writer.in_block))
     after = tree.mapped(plan.rest, writer.after_blocks)
     after = places.renamed(after, places.prefixed(name, tree.bound_in(after)))
-    before = tree.mapped(plan.before, lambda node: writer.declared(node) if isinstance(node, Local) else None)
-    return tree.replaced(nest, columns.host, columns.host.with_nodes([*before, *writer.carriers, each_block, *after]))
+    nodes = [*plan.before, *writer.carriers, each_block, *after]
+    return tree.replaced(nest, columns.host, columns.host.with_nodes(nodes))
 
 
 def _formula(operands: Sequence[SSAValue], compute: Callable[..., Term], result: SSAValue | None = None) -> Formula:

@@ -124,7 +124,7 @@ class _Combiner(Copier):
     pieces: Expr
 
     def copy_op(self, op: Operation) -> Values:
-        if not isinstance(op, loop.Loop):
+        if not isinstance(op, loop.Loop) or not isinstance(op.parent_op(), loop.NestOp):
             return super().copy_op(op)
         builder = self.builder
         axes = builder.new_axes([self.pieces])

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from toroid.dialects import kernel, loop
 from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.types import TileType, dtype_of
-from toroid.dialects.index import Expr
+from toroid.dialects.index import ONE, Expr
 from toroid.dialects.index.extents import upper_bounds
 from toroid.dialects.kernel import LANES, padded
 from toroid.passes.builder import Values
@@ -34,11 +34,16 @@ def tile_of_product(op: loop.ContractOp, tiler: Tiler, scope: Scope, depth: int)
     rows, columns = padded(scope.tile, 2)
     if depth > 1:
         sweeps[-1] = replace(sweeps[-1], axis=Axis(k.name, k.extent.ceildiv(depth)), place=None, peel=tiler.peels_tails)
+    has_one_step = depth > 1 and sweeps[-1].most_tiles == 1
+    if has_one_step:  # a mask takes the place of the loop
+        sweeps[-1] = replace(sweeps[-1], axis=Axis(k.name, ONE))
 
     def factor(side: int, outer: Scope) -> SSAValue:
         """The left one has its terms along `lane0`, and the right one along `lane1`."""
         outer = replace(outer, masks=tuple(mask for mask in outer.masks if LANES[side] not in mask.names))
         inside = along(outer, k, outer.axes[k.name] * depth, depth, side) if depth > 1 else outer.with_lane(side, 1)
+        if has_one_step and inside.masks == outer.masks:
+            inside = inside.masked([inside.index(k.extent - 1 - k.name)])
         tiler.block(op.regions[side].block, inside)
         value, dtype = tiler.factors(op)[side]
         tile = builder.cast(tiler.values[value], dtype)

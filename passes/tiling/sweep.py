@@ -64,6 +64,8 @@ class Sweep:
         has_tail = has_tail and whole != self.tiles
         if self.only is not None:
             return self._visit(scope, self.only, state, step, has_tail)
+        if not self.peel and self.width > 1 and self.window is None and self.most_tiles == 1:
+            return self._visit(scope, ZERO, state, step, masked=True)
         if not self.peel:
             return self._piece(builder, scope, ZERO, self.tiles if has_tail else whole, state, step, masked=has_tail)
         if (interior := self._interior(whole, scope)) is not None:

@@ -74,6 +74,9 @@ class ErraticChoices(Choices):
     def column_blocks(self, second: MatmulShape) -> tuple[int, int]:
         return self.random.choice([0, 2, 8]) if self.trims else 0, self.random.choice([0, 3, 16])
 
+    def trims_columns(self, second: MatmulShape) -> bool:
+        return self.trims and self.random.random() < 0.7
+
     def product_pieces(self, shape: MatmulShape, on_gpu: bool) -> int:
         return self.random.choice([1, 1, 1, 1, 1, 2, 3])
 

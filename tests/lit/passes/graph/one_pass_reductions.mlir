@@ -74,3 +74,19 @@ func.func @main(%x: !graph.tensor<f32[n, 4096]>) -> !graph.tensor<f32[n]> attrib
   %y = graph.reduce %q kind add dims [1] : f32[n]
   func.return %y : !graph.tensor<f32[n]>
 }
+
+// -----
+
+// Must not fire: between two products, the step `online` takes the second product in the same pass too.
+// CHECK-LABEL: @main
+// CHECK-NOT: kind softmax
+func.func @main(%q: !graph.tensor<f32[n, 4]>, %k: !graph.tensor<f32[4, 4096]>, %v: !graph.tensor<f32[4096, 4]>) -> (!graph.tensor<f32[n, 4]>, !graph.tensor<f32[n]>) attributes {toroid.hints = {n = 4096}} {
+  %x = graph.matmul %q, %k : f32[n, 4096]
+  %m = graph.reduce %x kind max dims [1] : f32[n]
+  %wide = graph.broadcast %m dims [0] : f32[n, 4096]
+  %d = elem.sub %x, %wide
+  %e = elem.exp %d
+  %sum = graph.reduce %e kind add dims [1] : f32[n]
+  %y = graph.matmul %e, %v : f32[n, 4]
+  func.return %y, %sum : !graph.tensor<f32[n, 4]>, !graph.tensor<f32[n]>
+}

@@ -64,3 +64,36 @@ schedule.nest "y" {
   // expected-error@+1 {{it must come before the steps on this nest's own loops}}
   schedule.rfactor j pieces 2
 }
+
+// -----
+
+// A reduction in a branch is not the one that is cut.
+// CHECK-LABEL: @main
+// CHECK: loop.for ({{.*}} < 5) reduce [add]
+// CHECK: loop.nest
+// CHECK: loop.for ({{.*}} < 3) reduce [max]
+// CHECK: loop.for ({{.*}} < 2) reduce [add]
+func.func @main(%x: !graph.tensor<f32[5, 10]>) -> !graph.tensor<f32[5]> {
+  %y = loop.nest (i < 5) into (%out : f32[5]) {
+    %first = loop.if (i < 2) {
+      %top = loop.for (k < 3) reduce [max] {
+        %a = loop.load %x[i, k]
+        loop.yield %a
+      }
+      loop.yield %top
+    } else {
+      %zero = elem.constant 0.0 : f32
+      loop.yield %zero
+    }
+    %sum = loop.for (j < 10) reduce [add] {
+      %b = loop.load %x[i, j]
+      loop.yield %b
+    }
+    %both = elem.add %first, %sum
+    loop.store %both, %out[i]
+  }
+  func.return %y : !graph.tensor<f32[5]>
+}
+schedule.nest "y" {
+  schedule.rfactor j pieces 2
+}

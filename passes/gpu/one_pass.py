@@ -1,0 +1,58 @@
+"""The GPU's schedule for what `fuse-products` makes, such as attention.
+
+A program takes a strip of rows along dimension 1, and walks the columns once, a tile at a time along dimension 0. Every
+local is then one tile, and stays in registers.
+"""
+
+from __future__ import annotations
+
+from toroid.dialects import loop
+from toroid.passes.analysis.contractions import Product
+from toroid.passes.choices import Choices, GpuTile
+from toroid.passes.choices.gpu import power_of_two_above
+from toroid.passes.steps import places, tree
+from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.invariants import SMALLEST_GPU_DOT
+from toroid.passes.steps.tree import Axis, Contraction, Loop, Refused
+
+_WIDEST_RESULT = 128
+"""The last product's columns are taken whole, since its sums are carried from block to block."""
+
+
+def in_one_pass(draft: Draft, tile: GpuTile, choices: Choices) -> bool:
+    """Write the whole schedule, or return False and write nothing."""
+    last, width = draft.op.block.last_op, tile.shape[1]
+    product = Product.of(last) if isinstance(last, loop.ForOp) else None
+    if product is None or not 0 < (product.n.extent.constant or 0) <= _WIDEST_RESULT:
+        return False
+    grid = draft.tree.root.names
+    with draft.attempt() as refusals:
+        if choices.trims_columns(product.shape(draft.program.entry)):
+            with draft.attempt():
+                draft.trim(product.k.name, width)
+        block = draft.online(product.k.name, width, *draft.fresh("block"))
+        nodes = (*draft.tree.root.body.nodes, *places.find(draft.tree, block).loop.body.nodes)
+        for rows in (node for node in nodes if isinstance(node, Loop) and block not in node.names):
+            _lay_across_lanes(draft, rows, width)
+        if grid:
+            draft.parallel(*grid)
+        draft.launch(tile.warps, tile.stages)
+        draft.close()
+    return not refusals
+
+
+def _lay_across_lanes(draft: Draft, rows: Loop, width: int) -> None:
+    """For a loop over the strip's rows, and those inside it."""
+    draft.vectorize(rows.names[0], dim=1)
+    inner = [node for node in tree.inside(rows.body.nodes) if isinstance(node, Loop)]
+    for axis in (*rows.axes[1:], *tree.axes_of(node for node in inner if not isinstance(node, Contraction))):
+        if axis.most.constant is None or axis.most.constant > max(width, _WIDEST_RESULT):
+            raise Refused(f"{axis.name} does not fit in one tile")
+        draft.vectorize(axis.name, _fitted(axis, max(width, _WIDEST_RESULT)))
+    for node in inner:
+        if isinstance(node, Contraction):
+            draft.use("dot", node.names[-1], _fitted(node.axes[-1], width))
+
+
+def _fitted(axis: Axis, most: int) -> int:
+    return max(min(most, power_of_two_above(axis.most.constant or most)), SMALLEST_GPU_DOT)

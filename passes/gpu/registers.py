@@ -1,0 +1,89 @@
+"""Keep a workspace in registers if a program only ever touches one tile of it.
+
+                                                      %sum = kernel.for t = 0 to 8 carry (%old = %zero) {
+    kernel.for t = 0 to 8 {                             %new = elem.add %old, ...
+      %old = kernel.load %w[64*p + lane0]      =>       kernel.yield %new
+      kernel.store %new, %w[64*p + lane0]             }
+    }
+
+That is how the partial results of `accumulate` and `online` come to be carried by a loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from toroid.dialects import elem, kernel
+from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.op import yielded
+from toroid.dialects.core.types import TileType, tile_of
+from toroid.dialects.kernel import LANES
+from toroid.passes.rewriting import erase, insert_before, replace_results
+
+
+def keep_in_registers(body: Block, workspace: SSAValue, fixed: Set[str]) -> None:
+    """`fixed` has the names that do not change while a program runs. Nothing happens if the tile moves."""
+    users = [use.operation for use in workspace.uses]
+    accesses = [op for op in users if isinstance(op, kernel.LoadOp | kernel.StoreOp)]
+    places = {(op.offset.data, tile_of((*op.results, *op.operands)[0])) for op in accesses}
+    if len(accesses) < len(users) or len(places) != 1:
+        return
+    ((offset, tile),) = places
+    lanes = {lane for lane, width in zip(LANES, reversed(tile.shape), strict=False) if width > 1}
+    if offset.names - fixed == lanes and body.first_op is not None:
+        insert_before(body.first_op, zero := elem.ConstantOp.of(0, tile))
+        _Promotion(workspace, zero.result).through(body, zero.result)
+
+
+class _Promotion:
+    def __init__(self, workspace: SSAValue, zero: SSAValue) -> None:
+        self.workspace, self.zero = workspace, zero
+
+    def through(self, block: Block, held: SSAValue) -> SSAValue:
+        """`held` is the tile at the start of the block. Returns the tile at its end."""
+        for op in list(block.ops):
+            if isinstance(op, kernel.LoadOp) and op.buffer is self.workspace:
+                replace_results(op, [_masked(op, held, self.zero)])
+            elif isinstance(op, kernel.StoreOp) and op.buffer is self.workspace:
+                if isinstance(op.prev_op, kernel.BarrierOp):
+                    erase(op.prev_op)
+                held = _masked(op, op.value, held)
+                erase(op)
+            elif any(isinstance(inner, kernel.StoreOp) and inner.buffer is self.workspace for inner in op.walk()):
+                held = self._carried(op, held)
+            else:
+                for region in op.regions:
+                    self.through(region.block, held)
+        return held
+
+    def _carried(self, op: Operation, held: SSAValue) -> SSAValue:
+        """Replace a loop or a branch by one with the tile as a further result."""
+        blocks = [region.detach_block(0) for region in op.regions]
+        for block in blocks:
+            first = block.insert_arg(held.type, len(block.args)) if isinstance(op, kernel.ForOp) else held
+            last = self.through(block, first)
+            values = [*yielded(block), last]
+            if isinstance(block.last_op, kernel.YieldOp):
+                erase(block.last_op)
+            block.add_op(kernel.YieldOp.make(values))
+        new: Operation
+        if isinstance(op, kernel.ForOp):
+            new = kernel.ForOp.of(op.counter.data, op.start.data, op.stop.data, [*op.operands, held], *blocks)
+        else:
+            assert isinstance(op, kernel.IfOp)
+            new = kernel.IfOp.of(op.conditions.data, *blocks)
+        insert_before(op, new)
+        replace_results(op, new.results[:-1])
+        return new.results[-1]
+
+
+def _masked(access: kernel.Access, active: SSAValue, idle: SSAValue) -> SSAValue:
+    """One tile in the lanes where an access takes place, and another in the rest."""
+    if not access.conditions.data:
+        return active
+    mask = kernel.MaskOp.make([], [TileType.of(DType.BOOL, tile_of(active).shape)], conditions=access.conditions.data)
+    insert_before(access, mask)
+    insert_before(access, select := elem.ApplyOp.of("select", [mask.result, active, idle]))
+    return select.results[0]
