@@ -37,8 +37,8 @@ def fused(first: loop.NestOp, second: loop.NestOp, match: Match, entry: Entry) -
     return builder.finish()
 
 
-def tidy(nest: loop.NestOp, entry: Entry) -> None:
-    """Join inner loops, and stop storing to memory what only this nest reads."""
+def tidy(nest: loop.NestOp, entry: Entry) -> loop.NestOp:
+    """Join inner loops, and stop storing to memory what only this nest reads. Returns the nest as it then is."""
     if followers := _joinable_loops(nest):
         joiner = _Joiner.of_nest(nest, entry)
         joiner.followers = followers
@@ -51,7 +51,8 @@ def tidy(nest: loop.NestOp, entry: Entry) -> None:
         )
         localiser.rename(nest.axes.data, builder.axes)
         localiser.localise(nest)
-        _swap(nest, localiser.rebuild(nest), kept)
+        nest = _swap(nest, localiser.rebuild(nest), kept)
+    return nest
 
 
 def _swap(old: loop.NestOp, new: loop.NestOp, kept: Sequence[SSAValue]) -> loop.NestOp:

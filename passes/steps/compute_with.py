@@ -139,5 +139,4 @@ def rewrite(rows: loop.NestOp, step: schedule.ComputeWithOp, group: Sequence[Col
     for old, result in zip(rows.results, new.results, strict=False):
         old.replace_all_uses_with(result)
     erase(rows)
-    tidy(new, entry)
-    return new
+    return tidy(new, entry)

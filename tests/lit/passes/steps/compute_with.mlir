@@ -35,3 +35,18 @@ schedule.nest "y" {
   // expected-error@+1 {{no nest named "w" shares a tensor with this one; those that do are z}}
   schedule.compute_with ["w"] rows 4
 }
+
+// -----
+
+// What only the columns read is no longer stored, and later steps apply to the new nest.
+// CHECK-LABEL: @main
+// CHECK: loop.nest scheduled (i < 2 grid) into (%{{[0-9]+}} : f32[6, 2] strides [1, 6])
+func.func @main(%x: !graph.tensor<f32[8, 6]>) -> !graph.tensor<f32[6]> {
+  %y = graph.scan %x kind add dim 1 : f32[8, 6]
+  %z = graph.reduce %y kind max dims [0] : f32[6]
+  func.return %z : !graph.tensor<f32[6]>
+}
+schedule.nest "y" {
+  schedule.compute_with ["z"] rows 4
+  schedule.parallel [i]
+}
