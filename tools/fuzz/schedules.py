@@ -39,17 +39,20 @@ class RandomSchedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if op.parent is not None:
             return
-        draw, blocks = random.Random(f"schedule {self.seed}"), list[str]()
+        draw, drafts = random.Random(f"schedule {self.seed}"), dict[str, Draft]()
         scheduler = Scheduler(ctx.clone(), op.clone(), on_gpu=self.gpu)
         names = scheduler.names
 
         def write(draft: Draft) -> None:
-            name = names.of[draft.op].own
+            drafts[names.of[draft.op].own] = draft
             _Drawer(draft, draw, self.trims).run()
-            blocks.append(schedule_text(schedule.NestOp.of(name, draft.taken)))
 
         scheduler.place(write)
-        schedule.attach(op, parse_schedule("".join(blocks), "<random schedule>"))
+        blocks = (
+            schedule.NestOp.of(name, draft.taken, flags=["optional"] if draft.op.parent is None else [])  # it was moved
+            for name, draft in drafts.items()
+        )
+        schedule.attach(op, parse_schedule("".join(map(schedule_text, blocks)), "<random schedule>"))
 
 
 class _Drawer:
