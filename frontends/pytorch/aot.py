@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
@@ -15,11 +16,10 @@ from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import Parameter
 
 from toroid.frontends.pytorch.decompositions import while_tracing
-from toroid.frontends.pytorch.metadata import root_of
+from toroid.frontends.pytorch.metadata import viewed_by
 from toroid.frontends.pytorch.partition import partition
 
 Boxed = Callable[[list[Any]], Sequence[Any]]
@@ -123,13 +123,14 @@ def _view_inputs_themselves(graph: GraphModule, metadata: Any) -> None:
             copy.meta["val"] = copy.target(*args, **kwargs)  # type: ignore[operator]
         return copy
 
+    new_values = {inputs[index]: new for index, new in zip(metadata.mutated_inp_runtime_indices, results, strict=False)}
+    for write in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        new_values[write.args[0]] = write.args[1]
     with graph.graph.inserting_before(output):
         for at, each in enumerate(metadata.output_info, metadata.num_mutated_inp_runtime_indices):
-            if each.output_type.name == "alias_of_input":
-                root, base = root_of(results[at]), inputs[each.base_idx]
-                new, old = root.meta["val"], base.meta["val"]
-                if root.op != "placeholder" and statically_known_true(sym_eq(new.shape, old.shape)):
-                    results[at] = replayed(results[at], root, base)
+            base = inputs[each.base_idx] if each.output_type.name == "alias_of_input" else None
+            if base is not None and new_values.get(base) in viewed_by(results[at]):
+                results[at] = replayed(results[at], new_values[base], base)
     if results != list(output.args[0]):  # type: ignore[arg-type]
         output.args = (tuple(results),)
         graph.recompile()

@@ -59,8 +59,9 @@ def _innermost_user_line(stack_trace: str) -> LocationAttr:
     return source_location(frames[-1][0], int(frames[-1][1]), 1) if frames else UnknownLoc()
 
 
-def root_of(node: Node) -> Node:
-    """The node whose memory this one is a view of in eager."""
+def viewed_by(node: Node) -> list[Node]:
+    """The node, the one that it is a view of in eager, and so on."""
+    chain = [node]
     while node.op == "call_function":
         viewed = node.args[0] if node.target is operator.getitem else node
         assert isinstance(viewed, Node)
@@ -69,8 +70,13 @@ def root_of(node: Node) -> Node:
         )
         if not shares or not isinstance(viewed.args[0], Node):
             break
-        node = viewed.args[0]
-    return node
+        chain.append(node := viewed.args[0])
+    return chain
+
+
+def root_of(node: Node) -> Node:
+    """The node whose memory this one is a view of in eager."""
+    return viewed_by(node)[-1]
 
 
 def own_device(tensors: Sequence[torch.Tensor], kinds: Collection[str]) -> torch.device:

@@ -377,9 +377,11 @@ def test_graph_breaks():
 
 
 VIEWS_OF_AN_INPUT = {
-    "slice": lambda x: x[:, 1::4],
-    "half": lambda x: x[x.shape[0] // 2 :].T,
-    "split": lambda x: x.split(5, 1)[1],
+    "slice": lambda x: x.mul_(2)[:, 1::4],
+    "half": lambda x: x.mul_(2)[x.shape[0] // 2 :].T,
+    "split": lambda x: x.mul_(2).split(5, 1)[1],
+    "written through a reshape": lambda x: x.unflatten(1, (2, -1)).mul_(2),
+    "written through a transpose": lambda x: x.T.mul_(2),
 }
 
 
@@ -387,9 +389,9 @@ VIEWS_OF_AN_INPUT = {
 @pytest.mark.parametrize("view", VIEWS_OF_AN_INPUT)
 def test_a_view_of_an_overwritten_input_with_gaps(view, dynamic):
     def f(x):
-        return VIEWS_OF_AN_INPUT[view](x.mul_(2))
+        return VIEWS_OF_AN_INPUT[view](x)
 
-    memory = torch.randn(7, 30)
+    memory = torch.randn(15, 30)
     expected, found = f(memory.clone()[1:, 2::2]), compiled(f, dynamic=dynamic)(memory[1:, 2::2])
     assert (found.stride(), found.storage_offset()) == (expected.stride(), expected.storage_offset())
     assert torch.equal(found, expected) and found.untyped_storage().data_ptr() == memory.data_ptr()
