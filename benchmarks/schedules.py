@@ -45,7 +45,7 @@ CASES = {
     "The same, with its gradients": (causal, [(1, 8, 4096, 64)] * 3, True),
     "A window of 256 keys, 8 heads of 4,096 x 64": (sliding, [(1, 8, 4096, 64)] * 3, False),
     "A product of 4 x 100,000 by 100,000 x 16": (lambda a, b: a @ b, [(4, 100_000), (100_000, 16)], False),
-    "A pooled 3 x 3 convolution of 8 x 3 x 128 x 128 to 32 channels": (
+    "A pooled convolution, 8 x 3 x 128 x 128 to 32 channels": (
         pooled,
         [(8, 3, 128, 128), (32, 3, 3, 3)],
         False,

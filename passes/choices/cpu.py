@@ -152,7 +152,8 @@ class CpuChoices:
 
         def tile_time(tile: tuple[int, int]) -> float:
             rows, vectors = tile  # two loads and two multiply-adds a cycle, each of those taking four
-            cycles = max(rows * vectors, rows + vectors, 8) + 0.4 * (rows + vectors)
+            # So eight accumulators are just enough, and any delay stalls them.
+            cycles = max(rows * vectors, rows + vectors, 9) + 0.4 * (rows + vectors)
             return _ceildiv(m, rows) * _ceildiv(n, vectors * lanes) * cycles
 
         # A tile needs its accumulators, a row of the right operand, and an element or two of the left.

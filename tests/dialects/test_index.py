@@ -120,3 +120,10 @@ def test_from_sympy_refuses_what_is_not_an_integer():
 )
 def test_simplifies_to(expr, expected):
     assert simplify(expr, Ranges().inside([("i", Expr.of(100)), ("j", Expr.of(8)), ("k", n)])) == expected
+
+
+def test_permutations_compose_only_while_nothing_overflows():
+    index, ranges = i, Ranges().inside([("i", Expr.of(10007))])
+    for _ in range(6):
+        index = simplify((index * 7919 + 1) % 10007, ranges)
+    assert max(ranges.interval(call.left)[1] for call in index.calls()) < 1 << 63
