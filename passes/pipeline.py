@@ -29,6 +29,7 @@ from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
 from toroid.passes.gpu.narrow_indices import NarrowIndices
 from toroid.passes.gpu.tile_triton import TileForGpu
 from toroid.passes.gpu.use_descriptors import UseDescriptors
+from toroid.passes.gpu.use_tensor_cores import UseTensorCores
 from toroid.passes.graph.call_libraries import CallLibraries
 from toroid.passes.graph.fold import Fold
 from toroid.passes.graph.graph_to_loop import GraphToLoop
@@ -114,7 +115,8 @@ TRITON: tuple[ModulePass, ...] = (
     Bufferize(),
     LaunchCopies(),
     ReuseBuffers(borrow=False),
-    UseDescriptors(),
+    UseDescriptors(fewest=1 << 22),
+    UseTensorCores(),
     InsertBarriers(),
     HintCaches(),
     NarrowIndices(),

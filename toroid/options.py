@@ -21,6 +21,7 @@ from toroid.passes.choices import Choices
 from toroid.passes.context import PassContext, Remark, Tuner
 from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
 from toroid.passes.gpu.tile_triton import TileForGpu
+from toroid.passes.gpu.use_tensor_cores import UseTensorCores
 from toroid.passes.host.bufferize import Bufferize
 from toroid.passes.host.inspect_kernels import InspectKernels
 from toroid.passes.pipeline import PipelineSpec
@@ -30,6 +31,13 @@ from toroid.passes.steps.writing import Schedule
 def is_deterministic() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch.are_deterministic_algorithms_enabled())
+
+
+def allows_tf32() -> bool:
+    """A dot may be a part of a product or of a convolution, so PyTorch's flags for both must allow it."""
+    torch = sys.modules.get("torch")
+    flags = () if torch is None else (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    return {each.fp32_precision for each in flags} == {"tf32"}
 
 
 @dataclass(frozen=True)
@@ -119,6 +127,8 @@ class Options:
             passes = [TileForGpu(deterministic=True) if isinstance(each, TileForGpu) else each for each in passes]
         elif self.autotune:
             passes = [replace(each, autotune=True) if isinstance(each, TileForGpu) else each for each in passes]
+        if allows_tf32():
+            passes = [UseTensorCores(tf32=True) if isinstance(each, UseTensorCores) else each for each in passes]
         if self.check_nan or self.print_intermediates or self.save_intermediates:
             at = next((at for at, each in enumerate(passes) if isinstance(each, Bufferize)), len(passes))
             folder = os.fspath(self.save_intermediates)

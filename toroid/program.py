@@ -28,7 +28,7 @@ def _likeness(x: Any) -> object:
     """Equal for arguments that the signature treats alike."""
     if type(x) is np.ndarray:
         return x.dtype, x.shape, x.strides, x.flags.aligned
-    return x if type(x) is int else (x.dtype, x.shape, x.stride(), x.is_cpu, x.is_neg(), x.layout, type(x))
+    return x if type(x) is int else (x.dtype, x.shape, x.stride(), x.is_cpu or x.device, x.is_neg(), x.layout, type(x))
 
 
 class Program:
@@ -81,7 +81,7 @@ class Program:
         if self._before_first_call is not None:
             self._before_first_call(conformed)
             self._before_first_call = None
-        untouched = all(a is b and getattr(a, "is_cpu", True) for a, b in zip(conformed, arguments, strict=True))
+        untouched = all(a is b for a, b in zip(conformed, arguments, strict=True))
         may_be_read_only = signature.donated and arrays is NUMPY
         if key is not None and untouched and not signature.overwritten and not may_be_read_only:
             if len(self._direct) >= _MOST_REMEMBERED:

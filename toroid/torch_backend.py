@@ -66,9 +66,12 @@ def _compile_graph(options: Options, graph: GraphModule, circumstances: Circumst
     arrays, sources, constants = torch_arrays(), notes["inputs"], notes["constants"]
     trusted = circumstances.guarded and not options.check_each
     run = program._unchecked(arrays) if trusted else partial(program._results, arrays=arrays)
+    takes_them_as_given = all(at == position and not sign for position, (at, sign) in enumerate(sources))
 
     def call(inputs: list[Any]) -> list[Any]:
-        arguments = [max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources]
+        arguments = inputs
+        if not takes_them_as_given or len(inputs) != len(sources):
+            arguments = [max(sign * inputs[at], 0) if sign else inputs[at] for at, sign in sources]
         if circumstances.donated:
             arguments = HandedOver(arguments)
             inputs.clear()

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from toroid.backends.runtime.arrays import Arrays, Description, same_strides
-from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.boundary import ExternBase, LibraryCall
 from toroid.dialects.core.entry import Entry, defining_exprs
 from toroid.dialects.core.errors import CompileError, size_error
 from toroid.dialects.core.op import Op
@@ -58,6 +59,7 @@ class Signature:
         self.layouts = [None if isinstance(x.type, SizeType) else layout_of(x) for x in arguments]
         self.overwritten = sorted(entry.overwrites.values())
         self.donated = [x.index for x in arguments if x in entry.donated and not isinstance(x.type, SizeType)]
+        self._anywhere = {x.index for x in arguments if _may_lie_anywhere(x)}
         self._exprs = [defining_exprs(x.type) for x in arguments]
         self._sources = entry.size_sources
 
@@ -114,8 +116,8 @@ class Signature:
 
     def _check_devices(self, found: Sequence[Description]) -> None:
         own = self._device
-        for name, layout, description in zip(self.names, self.layouts, found, strict=True):
-            if layout is None or layout.device:  # the library, which alone sees those abroad, takes them from anywhere
+        for position, (name, description) in enumerate(zip(self.names, found, strict=True)):
+            if position in self._anywhere:
                 continue
             if own is None and description.device.partition(":")[0] in self._device_kinds:
                 own = description.device
@@ -151,6 +153,15 @@ class Signature:
         if min(strides, default=0) < 0 or Layout.of(layout.dtype, shape, strides).overlaps:
             raise ValueError(f"{self.names[position]}: expected the strides [{joined(strides)}], got {found.strides}")
         return arrays.laid_out(argument, layout.dtype, shape, strides)
+
+
+def _may_lie_anywhere(argument: SSAValue) -> bool:
+    """A library alone sees the tensors of other devices. It also keeps attention's seeds where it likes."""
+    if isinstance(argument.type, SizeType) or layout_of(argument).device:
+        return True
+    users = [use.operation for use in argument.uses]
+    is_attention = (isinstance(op, ExternBase) and "attention_backward" in op.template.name for op in users)
+    return not layout_of(argument).shape and bool(users) and all(is_attention)
 
 
 def _measurements(found: Description) -> tuple[int, ...]:

@@ -106,6 +106,11 @@ class Gpu:
         """Whether a unit of its own (TMA) copies strided blocks."""
         return self.arch.startswith("sm_") and int(self.arch.removeprefix("sm_")) >= 90
 
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has NVIDIA's, of a generation that multiplies bf16 and TF32."""
+        return self.arch.startswith("sm_") and int(self.arch.removeprefix("sm_")) >= 80
+
     @staticmethod
     def named(name: str) -> Gpu:
         """One of `sm_80`, `sm_90` and `gfx942`, or `host`: PyTorch's current device if it has one, else `sm_90`."""

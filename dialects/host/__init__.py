@@ -206,21 +206,21 @@ class SynchronizeOp(Op):
 
 @irdl_op_definition
 class CaptureOp(Op):
-    """The launches from here to the next `host.replay` may be recorded once, and replayed as a CUDA graph."""
+    """The launches and library calls from here to the next `host.replay` may be replayed as a CUDA graph."""
 
     name = "host.capture"
     HAS_EFFECT: ClassVar = True
 
     def captured(self) -> list[Operation]:
         ops, op = list[Operation](), self.next_op
-        while isinstance(op, LaunchOp | AllocOp | FreeOp):
+        while isinstance(op, LaunchOp | AllocOp | FreeOp) or (isinstance(op, ExternOp) and not op.binds.data):
             ops.append(op)
             op = op.next_op
         return ops
 
     def verify_(self) -> None:
         end = [self, *self.captured()][-1].next_op
-        require(isinstance(end, ReplayOp), "expected only launches, allocations and frees, and then a host.replay")
+        require(isinstance(end, ReplayOp), "expected only launches, externs, allocs and frees, and then a host.replay")
 
 
 @irdl_op_definition
@@ -230,7 +230,7 @@ class ReplayOp(Op):
 
     def verify_(self) -> None:
         op = self.prev_op
-        while isinstance(op, LaunchOp | AllocOp | FreeOp):
+        while isinstance(op, LaunchOp | ExternOp | AllocOp | FreeOp):
             op = op.prev_op
         require(isinstance(op, CaptureOp), "expected a host.capture before it")
 

@@ -19,7 +19,7 @@ from xdsl.printer import Printer
 
 from toroid.dialects.core.control import BindIndexBase, CheckDivisorBase
 from toroid.dialects.core.dtypes import DType
-from toroid.dialects.core.fields import Axes, Conditions, Index, Int, Kind, Names
+from toroid.dialects.core.fields import Axes, Conditions, Index, Int, Kind, Name, Names
 from toroid.dialects.core.op import Op, require, require_types
 from toroid.dialects.core.syntax import parse_value, write
 from toroid.dialects.core.types import TileType, dtype_of, format_type, tile_of
@@ -174,10 +174,13 @@ class SortOp(Op):
 class DotOp(Op):
     """`<m, k>` times `<k, n>`, added to `<m, n>`. Floating-point products may be fused with the sum.
 
-    The factors have the type of the sum, or are both f16 or both bf16 where that is f32.
+    The factors have the type of the sum, or are both f16 or both bf16 where that is f32. `factors` lets tensor cores
+    take f32 ones: cut short to `tf32`, or each `split` into three bf16. A backend without them ignores it.
     """
 
     name = "kernel.dot"
+    DEFAULTS: ClassVar = {"factors": "whole"}
+    factors = prop_def(Name)
     lhs = operand_def(TileType)
     rhs = operand_def(TileType)
     addend = operand_def(TileType)
@@ -191,6 +194,8 @@ class DotOp(Op):
         narrow = tiles[0].dtype if tiles[0].dtype.widened is dtype and tiles[0].dtype.size == 2 else dtype
         require_types(tiles[:2], [TileType.of(narrow, (m, k)), TileType.of(narrow, (k, n))], "the factors")
         require_types(self.result_types, tiles[2:], "the result")
+        require(self.factors.data in ("whole", "tf32", "split"), "factors must be tf32 or split")
+        require(self.factors.data == "whole" or narrow is DType.F32, "only f32 factors can be cut or split")
 
 
 def can_fail(kernel: Operation) -> bool:

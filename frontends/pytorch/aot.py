@@ -13,7 +13,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import is_from_unspecialized_param_buffer_source
 from torch._functorch import config
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node, map_arg
 from torch.nn import Parameter
@@ -44,6 +44,9 @@ GraphCompiler = Callable[[GraphModule, Circumstances], Boxed]
 def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], compile_graph: GraphCompiler) -> Any:
     tracing, settings, module_state = True, ExitStack(), _module_state(module, example_inputs)
 
+    shortcuts: list[Callable[..., Any]] = []
+    is_plain = _is_plain_inference(example_inputs)
+
     def compiler(guarded: bool) -> Callable[..., Boxed]:
         def compile_one(graph: GraphModule, _: Sequence[Any]) -> Boxed:
             metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
@@ -55,6 +58,8 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
             if guarded and tracing and (views := _plain_views(graph, metadata)):
                 settings.enter_context(config.patch(view_replay_for_aliased_outputs=False))
                 compiled = _detaching(compiled, views)
+            if guarded and is_plain and _needs_no_wrapper(graph, metadata, len(example_inputs)):
+                shortcuts.append(_unwrapped(compiled, metadata))
             compiled._boxed_call = True  # type: ignore[attr-defined]
             return compiled
 
@@ -69,9 +74,46 @@ def compile_with_autograd(module: GraphModule, example_inputs: Sequence[Any], co
     )
     try:
         with settings:
-            return backend(module, example_inputs)
+            wrapped = backend(module, example_inputs)
+        return shortcuts[0] if shortcuts else wrapped
     finally:
         tracing = False  # a backward graph may be compiled at its first use, long after the guards were made
+
+
+def _is_plain_inference(example_inputs: Sequence[Any]) -> bool:
+    """Return True if autograd, autocast and tensor subclasses all have no part in the call."""
+    tensors = [x for x in example_inputs if isinstance(x, Tensor)]
+    is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    has_subclasses = any(type(x) not in (Tensor, Parameter) for x in tensors)
+    return not (is_recorded or has_subclasses or torch._C._is_any_autocast_enabled())
+
+
+def _needs_no_wrapper(graph: GraphModule, metadata: Any, inputs: int) -> bool:
+    """Return True if the graph takes Dynamo's inputs and gives its outputs, with nothing left to do afterwards."""
+    if metadata is None:
+        return False
+    origins = [node.meta.get("desc") for node in graph.graph.find_nodes(op="placeholder")]
+    results = [node.meta.get("val") for node in graph.graph.output_node().all_input_nodes]
+    return (
+        origins == [PlainAOTInput(at) for at in range(inputs)]
+        and graph.graph.output_node().meta.get("desc") == [PlainAOTOutput(at) for at in range(metadata.num_outputs)]
+        and all(isinstance(result, Tensor) for result in results)
+        and not any(each.requires_grad for each in metadata.output_info)
+        and not (metadata.num_outputs_aliased or metadata.dynamic_outputs or metadata.num_mutated_inp_runtime_indices)
+        and metadata.grad_enabled_mutation is None
+    )
+
+
+def _unwrapped(compiled: Boxed, metadata: Any) -> Callable[..., Any]:
+    """In place of AOTAutograd's wrappers, which cost more than a small kernel's launch."""
+    written = metadata.mutated_graph_handled_indices_seen_by_autograd
+
+    def call(*inputs: Any) -> Any:
+        if written:
+            torch.autograd.graph.increment_version([inputs[at] for at in written])
+        return compiled(list(inputs))
+
+    return call
 
 
 def _module_state(module: GraphModule, example_inputs: Sequence[Any]) -> set[int]:

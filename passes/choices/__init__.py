@@ -72,6 +72,8 @@ class FusionCandidate:
     """The length of the longest loop that would then lie inside such an axis, or zero."""
     work: int
     on_gpu: bool
+    demoted_work: int = 0
+    """The part of `work` whose parallel axes would become inner loops."""
 
 
 class Choices(CpuChoices, GpuChoices):
@@ -91,8 +93,8 @@ class Choices(CpuChoices, GpuChoices):
         if (candidate.reads - 1) * (candidate.sites - 1) > 2:  # more traffic than storing it and loading it back
             return False
         # A GPU has arithmetic to spare while it waits for memory, and a launch costs microseconds.
-        few = candidate.sites <= 2 and candidate.cost <= 40 and not candidate.feeds_contraction
-        return repeated <= 8 * traffic or few
+        is_cheap = candidate.cost <= (40 if candidate.sites <= 2 else 4) and not candidate.feeds_contraction
+        return repeated <= 8 * traffic or is_cheap
 
     def splits_axis(self, inner_extent: int, innermost: bool) -> bool:
         """Whether to split an axis to remove a division. A short innermost axis would leave lanes idle."""
@@ -106,7 +108,7 @@ class Choices(CpuChoices, GpuChoices):
         """Asked of every legal pair. It keeps the machine busy, and what is reused in cache."""
         if candidate.on_gpu:
             few = candidate.iterations < self.gpu.multiprocessors // 2 and not self.cooperative
-            starves = candidate.buried_length > 8 or (few and candidate.work > candidate.iterations << 20)
+            starves = candidate.buried_length > 8 or (few and candidate.demoted_work > candidate.iterations << 19)
             return not (candidate.demotes_axes and starves)
         lanes = self.target.vector_bytes if candidate.crosses_rows else 1
         starves = candidate.iterations < lanes * self.target.cores and candidate.work > 2 * self._WORK_PER_THREAD

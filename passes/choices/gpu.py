@@ -118,11 +118,15 @@ class GpuChoices:
         filling = [s for s in sides if batch * math.ceil(m / s[0]) * math.ceil(n / s[1]) >= self.gpu.multiprocessors]
         tiles = []
         for rows, columns in [*filling, *reversed(sides)]:
-            wanted = zip((rows, columns, 64 if narrow else 16), (m, n, k), strict=True)
+            wanted = zip((rows, columns, 64 if narrow else 32), (m, n, k), strict=True)
             rows, columns, depth = (max(min(side, power_of_two_above(size)), 16) for side, size in wanted)
             stages = max(min(self.gpu.shared_bytes // ((rows + columns) * depth * element_bytes) - 1, 3), 1)
             tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns > 64 * 128 else 4, stages))
         return tiles
+
+    def splits_factors(self) -> bool:
+        """Whether an f32 dot runs on tensor cores, as six dots of bf16."""
+        return self.gpu.has_tensor_cores
 
     def product_rows(self, first: MatmulShape, second: MatmulShape) -> int:
         """How many rows a program takes through two products: a power of two. Zero stores the first product whole."""
@@ -146,7 +150,7 @@ class GpuChoices:
         return programs <= 8 * self.gpu.multiprocessors
 
     def fewest_in_launch(self) -> int:
-        return 3
+        return 2
 
     def uses_descriptor(self, feeds_dot: bool) -> bool:
         """Whether to load a strided block by TMA. It lands in shared memory, which is where a dot wants it."""

@@ -1,4 +1,4 @@
-"""Run small, independent kernels in one launch, as the many updates of an optimiser step.
+"""Run small, independent kernels in one launch, as the updates of an optimiser or the projections of attention.
 
     %a = kernel.call @f(%x)       grid (p < 2)           %a, %b = kernel.call @combined(%x, %y)      grid (p < 5)
     %b = kernel.call @g(%y)       grid (p < 3)     =>      kernel.if (p < 2) { the body of @f }
@@ -51,7 +51,7 @@ class CombineLaunches(ModulePass):
         groups: list[list[kernel.CallOp]] = [[]]
         for each in entry.block.ops:
             joins = isinstance(each, kernel.CallOp) and each.callee.data in small
-            if not joins or not _fits(each, groups[-1]):
+            if not joins or not _fits(each, groups[-1], kernels):
                 groups.append([])
             if joins and isinstance(each, kernel.CallOp):
                 groups[-1].append(each)
@@ -71,13 +71,22 @@ class CombineLaunches(ModulePass):
 
 def _is_plain(function: kernel.FuncOp) -> bool:
     """A kernel that can fail stays apart, so that the error names its line."""
-    special = kernel.ScratchOp | kernel.DotOp | kernel.SyncOp | kernel.SortOp | kernel.ForOp
+    special = kernel.ScratchOp | kernel.SyncOp | kernel.SortOp
     if function.alternatives.data or kernel.can_fail(function) or count(function.grid.data) == 0:
         return False
     return not any(isinstance(op, special) for op in function.walk())
 
 
-def _fits(call: Operation, group: Sequence[kernel.CallOp]) -> bool:
+def _needs(function: kernel.FuncOp) -> tuple[int, int] | None:
+    """The warps and stages of a kernel that loops or has a dot. Any other does as well with those of its group."""
+    is_tuned = any(isinstance(op, kernel.DotOp | kernel.ForOp) for op in function.walk())
+    return (function.warps.data, function.stages.data) if is_tuned else None
+
+
+def _fits(call: Operation, group: Sequence[kernel.CallOp], kernels: Mapping[str, kernel.FuncOp]) -> bool:
+    assert isinstance(call, kernel.CallOp)
+    if group and _needs(kernels[call.callee.data]) != _needs(kernels[group[0].callee.data]):
+        return False
     buffers = sum(len(each.operands) + len(each.results) for each in (*group, call))
     return buffers <= _MOST_BUFFERS and not any(operand.owner in group for operand in call.operands)
 
@@ -125,9 +134,10 @@ def _combined(
         return block
 
     grid, warps = (Axis(str(program), starts[-1]),), max(each.warps.data for each in members)
+    stages = max(each.stages.data for each in members)
     threads = sum((each.threads.data for each in members), ZERO)
     function = kernel.FuncOp.make(
-        [], [], [fill(body, 0, len(members))], symbol=name, grid=grid, threads=threads, warps=warps
+        [], [], [fill(body, 0, len(members))], symbol=name, grid=grid, threads=threads, warps=warps, stages=stages
     )
     function.location = calls[0].location
     return function

@@ -4,7 +4,8 @@
       =>  kernel.load_block %a at [64*p, 32*t] of [m, 96] strides [96, 1] : f16<64, 32>
 
 The address must split into a row and a column with a fixed pitch, and the masks must be exactly the edges of the
-matrix. `Choices.uses_descriptor` says which such loads are worth it; all others keep their pointers.
+matrix. `Choices.uses_descriptor` says which such loads are worth it; all others keep their pointers. A descriptor
+costs the host more than a launch, so a tensor with under `fewest` elements does not count as feeding a dot.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from xdsl.ir import BlockArgument
 from xdsl.passes import ModulePass
 
 from toroid.dialects import kernel
+from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import Expr, Ranges
 from toroid.dialects.kernel import LANES
@@ -30,13 +32,16 @@ class UseDescriptors(ModulePass):
 
     name = "use-descriptors"
 
+    fewest: int = 0
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        choices = choices_of(ctx, op)
+        choices, entry = choices_of(ctx, op), Entry(op)
         for function in kernel.kernels_of(op).values():
             for load, ranges in kernel.ranges_in(function).items():
                 if not isinstance(load, kernel.LoadOp) or not isinstance(load.source, BlockArgument):
                     continue
                 feeds_dot = any(isinstance(use.operation, kernel.DotOp) for use in load.result.uses)
+                feeds_dot &= entry.estimate(layout_of(load.source).count) >= self.fewest
                 wanted = len(load.shape) == 2 and not function.writes(load.source.index)
                 if wanted and choices.uses_descriptor(feeds_dot) and (block := _as_block(load, ranges, function)):
                     replace(load, block)

@@ -1,7 +1,7 @@
 """Leave a matrix product to cuBLAS, or to whichever library PyTorch has, where that is faster.
 
     %t = graph.transpose %w dims [1, 0]
-    %y = graph.matmul %x, %t               =>      %y = graph.extern %x, %w "aten.einsum.default('ak,bk->ab', ...)"
+    %y = graph.matmul %x, %t               =>      %y = graph.extern %x, %w "aten.mm.default(operands[0], ...)"
 
 On a GPU that is the guess for a product with no elementwise work to fuse after it. Under `autotune`, a CPU races the
 two. Nothing is done under `fallback="error"`.
@@ -18,14 +18,14 @@ from xdsl.passes import ModulePass
 
 from toroid.dialects import elem, graph
 from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.extern import format_size
+from toroid.dialects.core.syntax import joined
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.passes.analysis import matmuls
 from toroid.passes.context import choices_of, remark, settings_of
 from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.rewriting import erase, replace
 from toroid.passes.tuning import fastest, is_tuning, unchanged
-
-_BATCH_LETTERS = "pqrstuvw"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class CallLibraries(ModulePass):
 def _last_of(matmul: graph.MatmulOp) -> Operation | None:
     """The op whose result a library gives: one of the operands' type."""
     dtype, users = dtype_of(matmul.lhs), [use.operation for use in matmul.result.uses]
-    if not dtype.is_float or dtype.size < 2 or len(matmul.layout.shape) > 2 + len(_BATCH_LETTERS):
+    if not dtype.is_float or dtype.size < 2:
         return None
     if dtype is matmul.layout.dtype:
         return matmul
@@ -73,13 +73,16 @@ def _has_epilogue(value: SSAValue) -> bool:
 
 
 def _call_library(matmul: graph.MatmulOp, last: Operation) -> None:
-    batch, operands, subscripts = _BATCH_LETTERS[: len(matmul.layout.shape) - 2], [], []
-    for operand, letters in zip(matmul.operands, (f"{batch}ak", f"{batch}kb"), strict=True):
-        if isinstance(view := operand.owner, graph.TransposeOp):
-            operand, letters = view.input, "".join(letters[view.dims.data.index(d)] for d in range(len(letters)))
+    operands, arguments = [], []
+    for at, operand in enumerate(matmul.operands):
+        argument = f"operands[{at}]"
+        if isinstance(view := operand.owner, graph.TransposeOp):  # a library reads either order
+            operand, layout = view.input, layout_of(view.input)
+            shape, strides = (joined(format_size(x[d]) for d in view.dims.data) for x in (layout.shape, layout.strides))
+            argument = f"torch.as_strided({argument}, [{shape}], [{strides}])"
         operands.append(operand)
-        subscripts.append(letters)
-    call = f"aten.einsum.default('{','.join(subscripts)}->{batch}ab', [operands[0], operands[1]])"
+        arguments.append(argument)
+    call = f"aten.{'mm' if len(matmul.layout.shape) == 2 else 'matmul'}.default({joined(arguments)})"
     if not layout_of(last.results[0]).overlaps:
         replace(last, graph.ExternOp.make(operands, last.result_types, call=call))
         if last is not matmul:

@@ -115,7 +115,7 @@ class _Fuser:
     def _consider(self, first: loop.NestOp, second: loop.NestOp) -> _Proposal | Refusal:
         if self.kept_apart and any(x.owner is first and x.name_hint in self.kept_apart for x in second.inputs()):
             return Refusal("the schedule places it")
-        if isinstance(found := match(first, second), Refusal):
+        if isinstance(found := match(first, second, may_share_none=self.options.gpu), Refusal):
             return found
         if (meeting := self.timeline.meeting(first, second)) is None:
             return Refusal("an op that stands between them can't be moved")

@@ -72,4 +72,5 @@ def fusion_candidate(
         buried_length=max((entry.estimate(count(op.axes.data)) for op in buried), default=0),
         work=entry.estimate(work(first) + work(second)),
         on_gpu=on_gpu,
+        demoted_work=sum(entry.estimate(work(nest)) for nest, _ in demoted),
     )

@@ -63,8 +63,11 @@ def common_reads(first: loop.NestOp, second: loop.NestOp) -> list[Pair]:
     return [(theirs[tensor][0], loads[0]) for tensor, loads in loads_by_tensor(second).items() if tensor in theirs]
 
 
-def match(first: loop.NestOp, second: loop.NestOp) -> Match | Refusal:
-    """The most axes that the nests can share, in their own order if possible."""
+def match(first: loop.NestOp, second: loop.NestOp, *, may_share_none: bool = False) -> Match | Refusal:
+    """The most axes that the nests can share, in their own order if possible.
+
+    With `may_share_none`, a consumer may become an inner loop of a producer that has no axes.
+    """
     if first.updates() or second.updates():
         return Refusal("a scatter may write to any element")
     edges = dependences(first, second)
@@ -76,6 +79,8 @@ def match(first: loop.NestOp, second: loop.NestOp) -> Match | Refusal:
         return Refusal("only an elementwise consumer can follow a contraction")
     if not edges and [axis.extent for axis in first.axes.data] == [axis.extent for axis in second.axes.data]:
         return Match(*_shared(first.axes.data), _shared(second.axes.data)[1])
+    if may_share_none and edges and not first.axes.data and first.contraction() is None:
+        return Match((), {}, {})
     largest = sorted(common_reads(first, second), key=lambda pair: -len(pair[1].index.data))
     reordering: Match | None = None
     for pair in (edges or largest)[:1]:

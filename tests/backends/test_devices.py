@@ -3,7 +3,6 @@
 Fake tensors stand in for a GPU's while tracing. The generated module is then run with every device renamed `cpu`.
 """
 
-import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from triton.runtime.interpreter import InterpretedFunction
 
 import toroid
 from support import assert_agrees, compiled, copied, program
@@ -74,7 +72,7 @@ def test_convolutions_and_plain_products_are_the_libraries_unless_fallback_is_re
     shapes = [("cuda", shape) for shape in ((2, 4, 20), (16, 4, 3), (20, 18))]
     for fallback, libraries in (("allow", 2), ("error", 0)):
         source = program(imported(f, *shapes, fallback=fallback), fallback=fallback).source
-        assert (source.count("extern(torch.ops.aten"), source.count("tl.dot(")) == (libraries, 2 - libraries)
+        assert (source.count("extern(torch.ops.aten"), source.count("= split_dot(")) == (libraries, 2 - libraries)
         assert_agrees(on_the_cpu(source), f, [torch.randn(shape) for _, shape in shapes])
 
 
@@ -88,40 +86,31 @@ def test_a_gpus_attention_is_an_extern_among_compiled_kernels():
     assert source.count("@triton.jit") == 2 and "_scaled_dot_product_flash_attention" in source
 
 
+@pytest.mark.usefixtures("interpreted_triton")
+@pytest.mark.parametrize("dropout", [0.0, 0.5])
+def test_attention_is_captured_unless_it_draws_random_numbers(dropout):
+    def f(q):
+        return aten._scaled_dot_product_efficient_attention(q, q, q, None, False, dropout)[0] * 2
+
+    source = program(imported(f, ("cuda", (2, 4, 16, 32))), fallback="allow", cuda_graphs=True).source
+    assert ("= Replay(" in source) == (not dropout)
+
+
 class FakeGraphs:
-    """Like CUDA's, a graph runs nothing while it is recorded, and replays the same launches on the same addresses."""
+    """Like CUDA's, a graph runs nothing while it is recorded, and replays its work on the same addresses."""
 
-    def __init__(self, module, monkeypatch):
+    def __init__(self, module):
         self.recordings = self.replays = 0
-        self.recording = None
-        module.can_capture = lambda device: True
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: 0)
-        monkeypatch.setattr(torch.cuda, "CUDAGraph", self.new_graph)
-        monkeypatch.setattr(torch.cuda, "graph", self.record)
-        for kernel in [each for each in vars(module).values() if isinstance(each, InterpretedFunction)]:
-            kernel.run = lambda *args, kernel=kernel, **options: self.launch(kernel, args, options)
+        module.can_capture = lambda stream: True
+        module.Replay.record = lambda replay, *arguments: self.record(replay.function, *arguments)
 
-    def new_graph(self):
-        launches = []
-
+    def record(self, function, stream, sizes, tensors, siblings):
         def replay():
             self.replays += 1
-            for launch in launches:
-                self.launch(*launch)
+            function(stream, *sizes, *tensors)
 
-        return SimpleNamespace(launches=launches, replay=replay)
-
-    @contextlib.contextmanager
-    def record(self, graph, capture_error_mode):
-        self.recording, self.recordings = graph.launches, self.recordings + 1
-        yield
-        self.recording = None
-
-    def launch(self, kernel, args, options):
-        if self.recording is None:
-            type(kernel).run(kernel, *args, **options)
-        else:
-            self.recording.append((kernel, args, options))
+        self.recordings += 1
+        return SimpleNamespace(replay=replay)
 
 
 def layers(x, w, steps):
@@ -130,19 +119,58 @@ def layers(x, w, steps):
     return (first @ w).softmax(0) @ w, F.dropout(x @ w, 0.5)
 
 
+class Libraries(toroid.Choices):
+    def leaves_product_to_library(self, shape, has_epilogue, on_gpu):
+        return True
+
+
 @pytest.mark.usefixtures("interpreted_triton")
-def test_replay_sees_new_inputs_keeps_old_outputs_and_draws_new_seeds(monkeypatch):
+@pytest.mark.parametrize("choices", [toroid.Choices, Libraries])
+def test_replay_sees_new_inputs_keeps_old_outputs_and_draws_new_seeds(choices):
     w, steps = torch.randn(16, 16), torch.zeros(())
-    source = program(toroid.from_torch(layers, [w.clone(), w, steps]), cuda_graphs=True, fallback="allow").source
+    traced = toroid.from_torch(layers, [w.clone(), w, steps])
+    source = program(traced, cuda_graphs=True, fallback="allow", choices=choices()).source
     assert source.count("= Replay(") == 2
     module = load(source, interpreted=True)
-    graphs, inputs = FakeGraphs(module, monkeypatch), [torch.randn(16, 16) for _ in range(5)]
+    graphs, inputs = FakeGraphs(module), [torch.randn(16, 16) for _ in range(12)]
     with interpreting():
         outputs = [module.call(x, w, steps) for x in inputs]
-    assert steps == 5 and graphs.replays == 8 and graphs.recordings <= 4
+    assert steps == 12 and graphs.replays >= 4 and graphs.recordings <= 4
     for x, (result, _) in zip(inputs, outputs, strict=True):
         torch.testing.assert_close(result, layers(x, w, steps.clone())[0], rtol=1e-3, atol=1e-3)
-    assert len({tuple((dropped == 0).flatten().tolist()) for _, dropped in outputs}) == 5
+    assert len({tuple((dropped == 0).flatten().tolist()) for _, dropped in outputs}) == 12
+
+
+@pytest.mark.usefixtures("triton")
+@pytest.mark.parametrize("keeps", [False, True])
+def test_cuda_graphs_hold_library_calls_and_gradients(keeps):
+    """Results that are kept are at new addresses each time."""
+
+    def f(x, w):
+        y = F.conv2d(x, w, padding=1).tanh()
+        return F.scaled_dot_product_attention(y, y, y, is_causal=True).flatten(1) @ x.flatten(1).T
+
+    candidate, kept = compiled(f, cuda_graphs=True, fallback="allow"), []
+    w = (torch.randn(2, 2, 3, 3) / 4).requires_grad_()
+    for _ in range(12):
+        x = torch.randn(2, 2, 8, 8)
+        kept.append([(y := each(x, w), *torch.autograd.grad(y.sum(), w)) for each in (candidate, f)])
+        for found, expected in kept:
+            torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
+        kept = kept if keeps else []
+
+
+@pytest.mark.usefixtures("triton")
+def test_gradients_of_fused_attention_with_dropout():
+    """On a GPU, PyTorch saves the seeds on the host, though its tracer says otherwise."""
+
+    def f(q, v):
+        return F.scaled_dot_product_attention(q, q, v, dropout_p=0.5) * 2
+
+    q, v = torch.randn(1, 2, 16, 16), torch.eye(16).repeat(1, 2, 1, 1).requires_grad_()
+    weights = compiled(f, fallback="allow")(q, v)
+    (gradient,) = torch.autograd.grad(weights, v, v.detach())
+    torch.testing.assert_close(gradient, weights.mT, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.usefixtures("triton")
@@ -152,5 +180,5 @@ def test_cuda_graphs_change_no_result(dynamic):
         return (x @ w).softmax(0) @ w + steps.add_(1)
 
     candidate, w = compiled(f, cuda_graphs=True, dynamic=dynamic), torch.randn(20, 20)
-    for _ in range(4):
+    for _ in range(12):
         assert_agrees(candidate, f, copied([torch.randn(9, 20), w, torch.randn(())]))

@@ -93,12 +93,17 @@ def test_arithmetic_is_not_approximated_or_contracted():
     assert "div.rn.f32" in ptx and "sqrt.rn.f32" in ptx and not re.search(r"fma\.|approx|\.ftz", ptx)
 
 
+class WithDescriptors(toroid.Choices):
+    def uses_descriptor(self, feeds_dot):
+        return True
+
+
 def product_of_offset_views():
     def f(a, b):
         return (a @ b.T).relu()
 
     a, b = (whole_numbers(rows * 48 + 1, dtype=torch.bfloat16)[1:].view(rows, 48) for rows in (70, 40))
-    return traced(f, a, b, choices=toroid.Choices(gpu=SM_90)), f, a, b
+    return traced(f, a, b, choices=WithDescriptors(gpu=SM_90)), f, a, b
 
 
 @pytest.mark.usefixtures("triton")
@@ -152,10 +157,10 @@ def test_a_grid_past_the_limit_of_y_is_folded_into_x():
           %y = graph.transpose %x dims [1, 0] : f32[{rows}, 64]
           func.return %y : !graph.tensor<f32[{rows}, 64]>
         }}"""
-        return ast.literal_eval(re.search(r"copy_0\[(.*?)\]", program(text).source)[1])
+        return ast.literal_eval(re.search(r"copy_0\(stream, (\(.*?\))", program(text).source)[1])
 
-    assert launch(32 * 65535) == (2, 65535)
-    assert launch(32 * 65536) == (2 * 65536,)
+    assert launch(32 * 65535) == (2, 65535, 1)
+    assert launch(32 * 65536) == (2 * 65536, 1, 1)
 
 
 class Several(toroid.Choices):

@@ -66,6 +66,8 @@ class HostPrinter:
         return f"torch.device({string(layout.device)})" if layout.device else "device"
 
     def _empty(self, layout: Layout, *extra: str) -> str:
+        if not layout.device and not extra:
+            return f"stream.empty({self._described(layout)})"
         options = listed([f"dtype={torch_type(layout.dtype)}", f"device={self._device(layout)}", *extra])
         return f"torch.empty_strided({self._geometry(layout)}, {options})"
 
@@ -95,7 +97,7 @@ class HostPrinter:
             *self._bindings(),
             *conform,
             *self._requirements(None),
-            "with on(device):",
+            "with Stream(device) as stream:",
             *indented(statements),
         ]
         header = f"def {name}({listed(self.variables[argument] for argument in entry.block.args)}):"
@@ -214,19 +216,19 @@ class HostPrinter:
 
     def _place(self, op: host.PlaceOp) -> list[str]:
         layout, lines = layout_of(op.result), []
+        where = f"{self._geometry(layout)}, {self.size(op.at.data // layout.dtype.size)}"
         if op.operands:
-            lender = self.variables[op.operands[0]]
-            start = f"{lender}.storage_offset() + {self.size(op.at.data // layout.dtype.size)}"
-            return [f"{self._new(op.result)} = {lender}.as_strided({self._geometry(layout)}, {start})"]
+            return [f"{self._new(op.result)} = view({self.variables[op.operands[0]]}, {where})"]
         if not self._arena_views:
-            ends = sorted(map(self.size, _without_smaller_constants(host.arena_bounds(self.entry.block))))
+            bounds = _without_smaller_constants(host.arena_bounds(self.entry.block))
+            ends = sorted(self.size(bound // layout.dtype.size) for bound in bounds)
             size = ends[0] if len(ends) == 1 else f"max({listed(ends)})"
-            lines.append(f"{self._arena} = torch.empty({size}, dtype=torch.uint8, device=device)")
+            lines.append(f"{self._arena} = stream.empty({torch_type(layout.dtype)}, ({size},), (1,))")
+            self._arena_views[layout.dtype] = self._arena
         if layout.dtype not in self._arena_views:
             self._arena_views[layout.dtype] = view = self.names.fresh(f"arena_{layout.dtype}")
             lines.append(f"{view} = {self._arena}.view({torch_type(layout.dtype)})")
-        where = f"{self._geometry(layout)}, {self.size(op.at.data // layout.dtype.size)}"
-        return [*lines, f"{self._new(op.result)} = {self._arena_views[layout.dtype]}.as_strided({where})"]
+        return [*lines, f"{self._new(op.result)} = view({self._arena_views[layout.dtype]}, {where})"]
 
     def _requirements(self, binder: Operation | None) -> list[str]:
         """The checks that can be made once an op has bound its sizes, or at the start, before any kernel needs them."""
@@ -300,30 +302,32 @@ class HostPrinter:
         return f"{source}.as_strided({self._geometry(layout_of(op.result))}{offset})"
 
     def _replay(self, ops: Sequence[Operation]) -> list[str]:
-        """The launches become a function. Only buffers that are born and die among them belong to it."""
-        freed = {op.buffer for op in ops if isinstance(op, host.FreeOp)}
-        born = {result for op in ops for result in op.results}
-        private = freed & born
-        before = self._statements(op for op in ops if isinstance(op, host.AllocOp) and op.result not in private)
-        inside = self._statements(
-            op for op in ops if isinstance(op, host.LaunchOp) or private & {*op.results, *op.operands}
-        )
+        """The ops become a function. Only buffers that are born and die among them belong to it."""
+        born = [result for op in ops for result in op.results]
+        private = {op.buffer for op in ops if isinstance(op, host.FreeOp)}.intersection(born)
+        kept = [x for x in born if x not in private]
+        before = [f"{self._new(x)} = {self._empty(layout_of(x))}" for x in kept]
+        calls = [op for op in ops if isinstance(op, host.LaunchOp | host.ExternOp)]
+        tensors = list(dict.fromkeys([*(x for op in calls for x in op.operands if x not in private), *kept]))
+        outside = {x: self.variables[x] for x in tensors}
+        inside = self._statements(op for op in ops if op in calls or private & {*op.results, *op.operands})
+        # A library puts its results in the graph's own pool, which the next replay writes over.
+        from_library = [x for x in kept if isinstance(x.owner, host.ExternOp)]
+        inside += [f"{outside[x]}.copy_({self.variables[x]})" for x in from_library]
+        self.variables |= outside
         after = self._statements(op for op in ops if isinstance(op, host.FreeOp) and op.buffer not in private)
-        launches = [op for op in ops if isinstance(op, host.LaunchOp)]
-        tensors = list(dict.fromkeys(x for op in launches for x in op.operands if x not in private))
-        written = {
-            x
-            for op in launches
-            for at, x in enumerate(op.operands)
-            if self.kernels[op.callee.data].functions[0].writes(at)
-        }
+        written = {*from_library, *(x for op in calls if isinstance(op, host.LaunchOp) for x in self._written_by(op))}
+        reads = [at for at, x in enumerate(tensors) if x not in kept]
+        writes = [at for at, x in enumerate(tensors) if x in written]
         sizes = [name for name in self.sizes.values() if name in words_in("\n".join(inside))]
-        names = [self.variables[tensor] for tensor in tensors]
-        function, replay = self.names.fresh("launches"), self.names.fresh("replay")
-        reads, writes = ([at for at, x in enumerate(tensors) if x in group] for group in (set(tensors) - born, written))
-        self.globals.append("\n".join([f"def {function}({listed(['device', *sizes, *names])}):", *indented(inside)]))
+        function, replay, names = self.names.fresh("launches"), self.names.fresh("replay"), outside.values()
+        self.globals.append("\n".join([f"def {function}({listed(['stream', *sizes, *names])}):", *indented(inside)]))
         self.globals.append(f"{replay} = Replay({function}, reads={reads}, writes={writes})")
-        return [*before, f"{replay}({listed(['device', tupled(sizes), *names])})", *after]
+        return [*before, f"{replay}({listed(['stream', tupled(sizes), *names])})", *after]
+
+    def _written_by(self, launch: host.LaunchOp) -> list[SSAValue]:
+        function = self.kernels[launch.callee.data].functions[0]
+        return [x for at, x in enumerate(launch.operands) if function.writes(at)]
 
 
 def _without_smaller_constants(sizes: set[Expr]) -> set[Expr]:

@@ -118,5 +118,10 @@ def dot(body: Body, op: kernel.DotOp, operands: Sequence[Code]) -> Code:
     if dtype is not DType.F32 or any(len(shape) != 2 or min(shape) < 16 for shape in shapes):
         raise CompileError(f"{op.name}: Triton needs an f32 sum, and sizes of at least 16", op)
     tiles = listed(code.spread(shape) for code, shape in zip(operands, shapes, strict=True))
-    exact = ', input_precision="ieee"' * (operands[0].dtype is DType.F32)
-    return body.kept(Code(f"tl.dot({tiles}{exact})", dtype, shapes[2]), op.result, "product")
+    if op.factors.data == "split":
+        text = f"split_dot({tiles})"
+    elif operands[0].dtype is DType.F32:
+        text = f'tl.dot({tiles}, input_precision="{"tf32" if op.factors.data == "tf32" else "ieee"}")'
+    else:
+        text = f"tl.dot({tiles})"
+    return body.kept(Code(text, dtype, shapes[2]), op.result, "product")

@@ -32,16 +32,17 @@ class Launchable:
         )
         self._names = [names.fresh(function.symbol.data) for function in functions]
         self.name = self._names[0] if len(functions) == 1 else names.fresh(f"{self._names[0]}_tuned")
+        self._launcher = names.fresh(f"launch_{self.name}")
         # A kernel that serves several source lines can't say which of them failed.
         origins = {position_of(launch) for launch in launches}
         origin = launches[0] if len(origins) == 1 else host.SynchronizeOp.make()
         self._bodies = [KernelBody(function, Names(names), helpers, self._wide, origin) for function in functions]
         local = Names(names)
         self._parameters: dict[Parameter, str] = {}
-        for body in self._bodies:
-            self._parameters |= {
-                key: local.fresh(name) for key, name in body.parameters.items() if key not in self._parameters
-            }
+        named = (pair for body in self._bodies for pair in body.parameters.items())
+        for key, name in sorted(named, key=lambda pair: not isinstance(pair[0], int)):  # a launcher has buffers first
+            if key not in self._parameters:
+                self._parameters[key] = local.fresh(name)
 
     def _header(self, function: kernel.FuncOp | None, name: str, parameters: Sequence[str]) -> list[str]:
         checks = any(map(kernel.can_fail, self.functions))  # Triton drops assertions unless it is told to debug
@@ -84,25 +85,33 @@ class Launchable:
         shared = any(list(launch.operands).count(launch.operands[at]) > 1 for launch in self._launches)
         return self.functions[0].writes(at) and (shared or not all(isinstance(op, kernel.StoreOp) for op in users))
 
+    def launcher(self) -> str:
+        """The definition of what `statement` calls."""
+        first, options = self.functions[0], []
+        if len(self.functions) == 1:
+            options += [f"num_warps={first.warps.data}", f"num_stages={first.stages.data}"]
+        if any(each.is_cooperative for each in self.functions):
+            options.append("launch_cooperative_grid=True")
+        return f"{self._launcher} = Launcher({listed([self.name, *options])})"
+
     def statement(self, buffers: Sequence[str], size: Callable[[Expr], str]) -> str:
-        first = self.functions[0]
-
         def buffer(at: int) -> str:
-            return buffers[at] + ".view(torch.uint8)" * is_float8(dtype_of(first.block.args[at]))
+            as_bits = is_float8(dtype_of(self.functions[0].block.args[at]))
+            return f"{buffers[at]}.view(torch.uint8)" if as_bits else buffers[at]
 
-        def argument(key: Parameter) -> str:
-            if not isinstance(key, Descriptor):
-                return buffer(key) if isinstance(key, int) else size(Expr.of(key))
+        def other(key: str | Descriptor) -> str:
+            if isinstance(key, str):
+                return size(Expr.of(key))
             shape = listed(size(maximum(each, 1)) for each in key.shape)
             return f"TensorDescriptor(aligned({buffer(key.buffer)}), [{shape}], [{key.pitch}, 1], {list(key.block)})"
 
-        grids = [tupled(size(count(axes)) for axes in grid_dimensions(each.grid.data)) for each in self.functions]
-        options = []
+        def grid(function: kernel.FuncOp) -> str:
+            return tupled([*(size(count(axes)) for axes in grid_dimensions(function.grid.data)), 1, 1][:3])
+
+        pointers = listed(buffer(key) for key in self._parameters if isinstance(key, int))
+        others = [other(key) for key in self._parameters if not isinstance(key, int)]
         if self._wide == "INDEX":
             reach = size(self._reaches[0]) if len(self._reaches) == 1 else f"max({listed(map(size, self._reaches))})"
-            options.append(f"index_type({reach})")
-        if len(grids) == 1:
-            options += [f"num_warps={first.warps.data}", f"num_stages={first.stages.data}"]
-        options += ["launch_cooperative_grid=True"] * any(each.is_cooperative for each in self.functions)
-        grid = grids[0] if len(grids) == 1 else f'lambda meta: [{listed(grids)}][meta["CHOICE"]]'
-        return f"{self.name}[{grid}]({listed([*map(argument, self._parameters), *options, '**STRICT'])})"
+            others.append(f"index_type({reach})")
+        grids = grid(self.functions[0]) if len(self.functions) == 1 else f"[{listed(map(grid, self.functions))}]"
+        return f"{self._launcher}({listed(['stream', grids, f'[{pointers}]', *others])})"

@@ -46,7 +46,8 @@ class PythonModule:
             functions += printer.functions() if program is module else [printer.body(bodies[program])]
             objects += printer.globals
         definitions = [text for each in self.kernels.values() for text in each.definitions()]
-        first, last = [*helpers.texts, *definitions, *functions], [*objects, printer.script()]
+        launchers = ["\n".join(each.launcher() for each in self.kernels.values())] if self.kernels else []
+        first, last = [*helpers.texts, *definitions, *functions], [*launchers, *objects, printer.script()]
         support = library.needed_by("\n".join([*first, *last]))
         parts = [*foreign.texts, *map(wrapped, first), "# Support code.", *support, *map(wrapped, last)]
         words = library.words_in("\n".join(parts))

@@ -89,6 +89,32 @@ def philox(key: Any, counter: Any) -> Any:
     return (low.to(tl.uint64) | (high.to(tl.uint64) << 32)).to(tl.int64)
 
 
+HAS_BF16_DOTS = tl.constexpr(not triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def bf16_parts(x: Any) -> Any:
+    """Their sum is x. The first is cut short and not rounded, so that it can't overflow."""
+    high = (x.to(tl.int32, bitcast=True) & -65536).to(tl.float32, bitcast=True)
+    middle = (x - high).to(tl.bfloat16)
+    return high.to(tl.bfloat16), middle, (x - high - middle.to(tl.float32)).to(tl.bfloat16)
+
+
+@triton.jit
+def split_dot(a: Any, b: Any, acc: Any) -> Any:
+    """An f32 dot on tensor cores: the six largest products of the factors' parts, smallest first."""
+    if HAS_BF16_DOTS:
+        a0, a1, a2 = bf16_parts(a)
+        b0, b1, b2 = bf16_parts(b)
+        rest = tl.dot(a1, b0, tl.dot(a0, b1, tl.dot(a2, b0, tl.dot(a0, b2, tl.dot(a1, b1)))))
+        rest = tl.where(tl.abs(rest) < float("inf"), rest, 0.0)  # an infinity has no lower parts
+        # Tensor cores truncate their sums, so the long one is taken outside them.
+        acc += tl.dot(a0, b0, rest)
+    else:
+        acc = tl.dot(a, b, acc, input_precision="ieee")
+    return acc
+
+
 @triton.jit
 def any_lane(flags: Any) -> Any:
     return tl.max(flags.to(tl.int32) + tl.zeros((1,), tl.int32)) > 0
@@ -120,8 +146,11 @@ def memory_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def has_strides(tensor: torch.Tensor, strides: Dims) -> bool:
-    dims = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    return not tensor.is_neg() and (not tensor.numel() or all(size == 1 or a == b for size, a, b in dims))
+    if tensor.is_neg():
+        return False
+    if tensor.stride() == strides or not tensor.numel():
+        return True
+    return all(size == 1 or a == b for size, a, b in zip(tensor.shape, tensor.stride(), strides, strict=True))
 
 
 def check(tensor: torch.Tensor, name: str, dtype: torch.dtype, shape: Dims, strides: Dims, device: Any) -> None:
@@ -130,9 +159,69 @@ def check(tensor: torch.Tensor, name: str, dtype: torch.dtype, shape: Dims, stri
         raise ValueError(f"{name}: expected {dtype} {shape} with strides {strides} on {device}, got {found}")
 
 
-def on(device: torch.device) -> Any:
-    """Makes a GPU the current one. Kernels are launched on its current stream."""
-    return torch.cuda.device(device if device.type == "cuda" else -1)
+class Stream:
+    """The current stream of a device. Inside its `with`, that device is the current one."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.index, self.handle = device, -1, 0
+        if device.type == "cuda":
+            self.index = torch.cuda.current_device() if device.index is None else device.index
+            self.handle = torch._C._cuda_getCurrentRawStream(self.index)
+
+    def __enter__(self) -> Any:
+        self.outer = torch.cuda._exchange_device(self.index)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self.outer != self.index:
+            torch.cuda._maybe_exchange_device(self.outer)
+
+    def empty(self, dtype: torch.dtype, shape: Dims, strides: Dims) -> Any:
+        if self.index < 0:
+            return torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
+        return empty_on_gpu(shape, strides, dtype)
+
+
+# These two skip PyTorch's dispatcher, which costs as much as a launch.
+empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+view = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+
+
+def likeness(argument: Any) -> Any:
+    """What Triton specialises a kernel on, of a size, a type of index or a descriptor."""
+    if type(argument) is int:
+        return argument == 1, argument % 16 == 0, -(2**31) <= argument < 2**31
+    return argument if isinstance(argument, tl.dtype) else type(argument)
+
+
+class Launcher:
+    """Has Triton compile and launch a kernel, and starts the same binary directly when the arguments are alike.
+
+    Triton goes on launching it for buffers that are not aligned, and on AMD, where it specialises on their sizes too.
+    """
+
+    def __init__(self, kernel: Any, **options: Any) -> None:
+        self.kernel, self.options = kernel, {**options, **STRICT}
+        self.binaries: dict[Any, Any] = {}
+
+    def __call__(self, stream: Stream, grid: Any, buffers: Sequence[torch.Tensor], *others: Any) -> None:
+        """A tuned kernel has a list of grids, one for each choice."""
+        addresses, low_bits = [buffer.data_ptr() for buffer in buffers], 0
+        for address in addresses:
+            low_bits |= address & 15
+        key = (stream.index, *map(likeness, others)) if others else stream.index
+        if not low_bits and key in self.binaries:
+            start, function, metadata, choice = self.binaries[key]
+            x, y, z = grid[choice[0]] if choice else grid
+            start(x, y, z, stream.handle, function, metadata, None, None, None, *addresses, *others, *choice)
+            return
+        is_tuned = isinstance(grid, list)
+        binary = self.kernel[(lambda meta: grid[meta["CHOICE"]]) if is_tuned else grid](
+            *buffers, *others, **self.options
+        )
+        if binary is not None and not low_bits and not torch.version.hip:
+            choice = [self.kernel.best_config.kwargs["CHOICE"]] if is_tuned else []
+            self.binaries[key] = binary.run, binary.function, binary.packed_metadata, choice
 
 
 def synchronize(device: torch.device) -> None:
@@ -140,17 +229,24 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def extern(operator: Any, *args: Any, **kwargs: Any) -> list[Any]:
-    """The results of an ATen operator, in a flat list."""
-    with torch.no_grad(), torch._C._DisableAutocast():
-        return list(torch.utils._pytree.tree_leaves(operator(*args, **kwargs)))
+def extern(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """The results of an ATen operator, in a flat sequence."""
+    if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled():
+        with torch.no_grad(), torch._C._DisableAutocast():
+            results = operator(*args, **kwargs)
+    else:
+        results = operator(*args, **kwargs)
+    if isinstance(results, torch.Tensor):
+        return (results,)
+    is_flat = type(results) is tuple and all(each is None or isinstance(each, torch.Tensor | int) for each in results)
+    return results if is_flat else torch.utils._pytree.tree_leaves(results)
 
 
 def owned(result: torch.Tensor, dtype: torch.dtype, shape: Dims, strides: Dims, *others: torch.Tensor) -> torch.Tensor:
     """A tensor as the kernels expect it: with these strides, and sharing no memory with the others."""
-    if (result.dtype, result.shape) != (dtype, shape):
+    if result.dtype is not dtype or result.shape != shape:
         raise RuntimeError(f"got {result.dtype} {tuple(result.shape)}, but the program expects {dtype} {shape}")
-    storages = {other.untyped_storage().data_ptr() for other in others}
+    storages = [other.untyped_storage().data_ptr() for other in others]
     if has_strides(result, strides) and result.untyped_storage().data_ptr() not in storages:
         return result
     return torch.empty_strided(shape, strides, dtype=dtype, device=result.device).copy_(result.detach())
@@ -203,47 +299,71 @@ class Literal:
         return self.tensors[device]
 
 
-def can_capture(device: torch.device) -> bool:
-    return device.type == "cuda" and not torch.cuda.is_current_stream_capturing()
+def can_capture(stream: Stream) -> bool:
+    return stream.index >= 0 and not torch.cuda.is_current_stream_capturing()
+
+
+SIDE_STREAMS = dict[int, torch.cuda.Stream]()
 
 
 class Replay:
-    """Runs a function of launches directly the first time, records it as a CUDA graph the second, then replays it.
+    """Runs a function of launches, and replays it as a CUDA graph when its sizes and addresses come round again.
 
-    A graph is bound to addresses. A tensor that is seen to move gets a fixed place, and is copied through it.
+    A graph is bound to addresses, and PyTorch's allocator soon repeats its own. A tensor that keeps moving all the
+    same gets a fixed place, and is copied through it.
     """
 
-    MOST_RECORDINGS = 16
+    MOST_SIZES, MOST_ADDRESSES = 16, 6
 
     def __init__(self, function: Callable[..., None], reads: Sequence[int], writes: Sequence[int]) -> None:
         self.function, self.reads, self.writes = function, reads, writes
         self.recordings: dict[Any, Any] = {}
 
-    def __call__(self, device: torch.device, sizes: Dims, *tensors: torch.Tensor) -> None:
-        if not can_capture(device):
-            self.function(device, *sizes, *tensors)
+    def __call__(self, stream: Stream, sizes: Dims, *tensors: torch.Tensor) -> None:
+        key = stream.index, stream.handle, sizes
+        if not can_capture(stream) or (key not in self.recordings and len(self.recordings) >= self.MOST_SIZES):
+            self.function(stream, *sizes, *tensors)
             return
-        key, addresses = (device, torch.cuda.current_stream(device), sizes), [each.data_ptr() for each in tensors]
-        # Taking a recording out while it is in use keeps other threads off it.
-        graph, places, recorded = self.recordings.pop(key, (None, {}, None))
-        if recorded is None:
-            self.function(device, *sizes, *tensors)
+        # Taking the graphs out while they are in use keeps other threads off them.
+        graphs, places = self.recordings.pop(key, ({}, {}))
+        fixed = [places.get(at, tensor) for at, tensor in enumerate(tensors)] if places else tensors
+        addresses = tuple([tensor.data_ptr() for tensor in fixed])
+        if addresses not in graphs:
+            self.function(stream, *sizes, *tensors)
+            graphs[addresses] = None
+            if len(graphs) > self.MOST_ADDRESSES:
+                graphs, places = {}, places | self.places_for(tensors, list(graphs))
         else:
-            for at, tensor in enumerate(tensors):
-                if at not in places and addresses[at] != recorded[at]:
-                    with torch.inference_mode(False):
-                        graph, places[at] = None, tensor.new_empty_strided(tensor.shape, tensor.stride())
-                if at in places and at in self.reads:
-                    memory_of(places[at]).copy_(memory_of(tensor.detach()))
-            if graph is None:
-                with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
-                    self.function(device, *sizes, *(places.get(at, tensor) for at, tensor in enumerate(tensors)))
-            graph.replay()
-            for at in self.writes:
-                if at in places:
-                    tensors[at].detach().copy_(places[at])
-        if len(self.recordings) < self.MOST_RECORDINGS:
-            self.recordings[key] = graph, places, addresses
+            if graphs[addresses] is None:
+                graphs[addresses] = self.record(stream, sizes, fixed, list(filter(None, graphs.values())))
+            for at in places.keys() & self.reads if places else ():
+                memory_of(places[at]).copy_(memory_of(tensors[at].detach()))
+            graphs[addresses].replay()
+            for at in places.keys() & self.writes if places else ():
+                tensors[at].detach().copy_(places[at])
+        self.recordings[key] = graphs, places
+
+    def record(self, stream: Stream, sizes: Dims, tensors: Any, siblings: Sequence[Any]) -> Any:
+        """Graphs that run on one stream never overlap, so their temporaries share a pool.
+
+        `torch.cuda.graph` would empty the allocator's cache, and so move every address.
+        """
+        graph, is_default = torch.cuda.CUDAGraph(), stream.handle == 0
+        if is_default and stream.index not in SIDE_STREAMS:
+            SIDE_STREAMS[stream.index] = torch.cuda.Stream()  # the default stream can't be captured
+        with torch.cuda.stream(SIDE_STREAMS[stream.index] if is_default else None):
+            graph.capture_begin(siblings[0].pool() if siblings else None, capture_error_mode="thread_local")
+            try:
+                self.function(Stream(stream.device), *sizes, *tensors)
+            finally:
+                graph.capture_end()
+        return graph
+
+    @staticmethod
+    def places_for(tensors: Sequence[torch.Tensor], seen: Sequence[Dims]) -> dict[int, torch.Tensor]:
+        moving = [at for at, addresses in enumerate(zip(*seen, strict=True)) if len(set(addresses)) > 1]
+        with torch.inference_mode(False):
+            return {at: tensors[at].new_empty_strided(tensors[at].shape, tensors[at].stride()) for at in moving}
 
 
 def example(dtype: torch.dtype, shape: Dims, strides: Dims, device: Any) -> torch.Tensor:

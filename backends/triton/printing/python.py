@@ -14,7 +14,7 @@ from toroid.backends.triton.printing.library import definitions
 from toroid.dialects.core.dtypes import DType
 
 _LINE_LENGTH = 120
-_RESERVED = "torch triton tl TensorDescriptor call run device meta INDEX CHOICE _"
+_RESERVED = "torch triton tl TensorDescriptor call run device stream INDEX CHOICE _"
 
 
 class Names:

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from toroid.backends.runtime.arrays import Arrays, torch_arrays
 from toroid.backends.runtime.extern import ExternCall
-from toroid.backends.runtime.signature import Executable, Sizes
+from toroid.backends.runtime.signature import BoundCall, Executable, Sizes
 from toroid.backends.triton.printing.module import PythonModule
 from toroid.dialects.core.boundary import ExternBase
 from toroid.dialects.core.entry import Entry
@@ -67,6 +67,12 @@ class TritonExecutable(Executable):
         module = load(self.source, interpreted=True)
         vars(module)["default_device"] = lambda: torch_arrays().torch.device("cpu")
         return module
+
+    def bound(self, arrays: Arrays, sizes: Sizes) -> BoundCall:
+        if self._device in (None, "cpu") or arrays is not torch_arrays():
+            return super().bound(arrays, sizes)
+        run = self.compiled.run
+        return lambda arguments: list(run(*arguments))
 
     def run(self, arrays: Arrays, arguments: Sequence[Any], sizes: Sizes) -> list[Any]:
         tensors = torch_arrays()

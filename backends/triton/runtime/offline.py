@@ -51,10 +51,9 @@ class Binary:
 
 def compile_offline(printed: PythonModule, gpu: Gpu, *, offset: int = 0) -> list[Binary]:
     """For the typical sizes, and buffers that start `offset` elements past an aligned address."""
-    namespace, binaries = vars(load(printed.source, interpreted=False)), list[Binary]()
-    if not gpu.arch.startswith("sm_") and "STRICT" in namespace:
-        with mock.patch.object(torch.version, "hip", "any"):
-            namespace["STRICT"] = namespace["strict_options"]()
+    with mock.patch.object(torch.version, "hip", None if gpu.arch.startswith("sm_") else "any"):
+        namespace, binaries = vars(load(printed.source, interpreted=False)), list[Binary]()
+    namespace["stream"] = namespace["Stream"](torch.device("meta"))
     with _pretending(gpu, binaries):
         for launchable in printed.kernels.values():
             buffers, hints = {}, launchable.hints

@@ -252,3 +252,25 @@ kernel.func @k() grid () alternatives [k] {
 func.func @main() {
   func.return
 }
+
+// -----
+
+kernel.func @k() grid (p < 1) {
+  %a = elem.constant 0.0 : f32<16, 16>
+  // expected-error@+1 {{factors must be tf32 or split}}
+  %b = kernel.dot %a, %a, %a factors halved : f32<16, 16>
+}
+func.func @main() {
+  func.return
+}
+
+// -----
+
+kernel.func @k() grid (p < 1) {
+  %a = elem.constant 0.0 : f64<16, 16>
+  // expected-error@+1 {{only f32 factors can be cut or split}}
+  %b = kernel.dot %a, %a, %a factors split : f64<16, 16>
+}
+func.func @main() {
+  func.return
+}

@@ -28,3 +28,18 @@ func.func @main(%a: !graph.tensor<f32[512]>) -> !graph.tensor<f32[512]> {
   %z = elem.exp %y
   func.return %z : !graph.tensor<f32[512]>
 }
+
+// -----
+
+// Products with the same warps and stages share a launch. Must not fire for the map beside them.
+// CHECK-LABEL: kernel.func @combined_0
+// CHECK-COUNT-2: kernel.dot
+// CHECK-LABEL: @main
+// CHECK-NEXT: kernel.call @combined_0(%x, %u, %x, %v)
+// CHECK-NEXT: kernel.call @exp
+func.func @main(%x: !graph.tensor<f32[32, 64]>, %u: !graph.tensor<f32[64, 32]>, %v: !graph.tensor<f32[64, 32]>) -> (!graph.tensor<f32[32, 32]>, !graph.tensor<f32[32, 32]>, !graph.tensor<f32[32, 64]>) {
+  %a = graph.matmul %x, %u : f32[32, 32]
+  %b = graph.matmul %x, %v : f32[32, 32]
+  %c = elem.exp %x
+  func.return %a, %b, %c : !graph.tensor<f32[32, 32]>, !graph.tensor<f32[32, 32]>, !graph.tensor<f32[32, 64]>
+}

@@ -28,3 +28,23 @@ func.func @main(%x: !host.buffer<f32[64, 96]>, %y: !host.buffer<f32[64, 96]>) {
   host.launch @k(%x, %y)
   func.return
 }
+
+// -----
+
+// Products go into the graph, and a constant and an alias make way. Any other operator stays outside.
+// CHECK-LABEL: @main
+// CHECK-NEXT: host.literal
+// CHECK-NEXT: host.capture
+// CHECK-NEXT: aten.mm
+// CHECK-NEXT: aten.mm
+// CHECK-NEXT: host.replay
+// CHECK-NEXT: aten.flip
+// CHECK-NEXT: host.alias
+func.func @main(%x: !host.buffer<f32[4, 4]>) -> !host.buffer<f32[16]> {
+  %y = host.extern %x "aten.mm.default(operands[0], operands[0])" : buffer f32[4, 4]
+  %flat = host.alias %y offset 0 : buffer f32[16]
+  %one = host.literal "0000803F" : buffer f32[]
+  %z = host.extern %y "aten.mm.default(operands[0], operands[0])" : buffer f32[4, 4]
+  %w = host.extern %z "aten.flip.default(operands[0], [0])" : buffer f32[4, 4]
+  func.return %flat : !host.buffer<f32[16]>
+}

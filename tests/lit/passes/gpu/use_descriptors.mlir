@@ -1,5 +1,6 @@
 // RUN: toroid-opt %s --split-input-file -p use-descriptors | FileCheck %s
 // RUN: toroid-opt %s --split-input-file --gpu sm_80 -p use-descriptors | FileCheck %s --check-prefix OLD
+// RUN: toroid-opt %s --split-input-file -p 'use-descriptors{fewest=100000}' | FileCheck %s --check-prefix OLD
 
 // OLD-NOT: load_block
 
