@@ -131,11 +131,12 @@ class GpuChoices:
     def product_rows(self, first: MatmulShape, second: MatmulShape) -> int:
         """How many rows a program takes through two products: a power of two. Zero stores the first product whole."""
         narrow = max(first.k, second.n) <= 128 and first.n >= 4 * max(first.k, second.n)
-        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), 32)
+        fills = second.batch * second.m >= 48 * self.gpu.multiprocessors
+        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), 64 if fills else 32)
 
     def strip_tiles(self, rows: int) -> list[GpuTile]:
         """Each is those rows, by so many columns of the first product."""
-        return [GpuTile((rows, columns), warps, 2) for columns, warps in ((32, 8), (64, 8), (32, 4))]
+        return [GpuTile((rows, columns), warps, 2) for columns, warps in ((64, 4), (32, 4), (64, 8))]
 
     def trims_columns(self, second: MatmulShape) -> bool:
         """Whether a strip on a GPU should `trim` its second product's sum to what a mask lets through."""

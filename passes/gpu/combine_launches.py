@@ -10,7 +10,7 @@ Only neighbours are joined, so no tensor lives much longer. `Choices.shares_laun
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -56,17 +56,24 @@ class CombineLaunches(ModulePass):
             if joins and isinstance(each, kernel.CallOp):
                 groups[-1].append(each)
         built: dict[tuple[str, ...], kernel.FuncOp] = {}
-        names = (name for number in itertools.count() if (name := f"combined_{number}") not in kernels)
+        built_names: set[str] = set()
         for calls in (group for group in groups if len(group) >= choices.fewest_in_launch()):
             key = tuple(call.callee.data for call in calls)
             if key not in built:
-                built[key] = _combined(next(names), calls, kernels, entry)
+                built[key] = _combined(_name(key, kernels.keys() | built_names), calls, kernels, entry)
+                built_names.add(built[key].symbol.data)
                 op.body.block.insert_op_before(built[key], entry.func)
             remark(ctx, calls[0], f"launched together with the {len(calls) - 1} kernels after it")
             _call(built[key], calls)
         called = {each.callee.data for each in entry.block.ops if isinstance(each, kernel.Invocation)}
         for name in {name for key in built for name in key} - called:
             erase(kernels[name])
+
+
+def _name(members: Sequence[str], taken: Set[str]) -> str:
+    """With the first word of each member's name, so that a profile says what it does."""
+    stem = "_".join(["combined", *dict.fromkeys(name.partition("_")[0] for name in members)][:4])
+    return next(name for number in itertools.count() if (name := f"{stem}_{number}") not in taken)
 
 
 def _is_plain(function: kernel.FuncOp) -> bool:

@@ -7,23 +7,24 @@ local is then one tile, and stays in registers.
 from __future__ import annotations
 
 from toroid.dialects import loop
+from toroid.dialects.index import Expr
 from toroid.passes.analysis.contractions import Product
 from toroid.passes.choices import Choices, GpuTile
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.steps import places, tree
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.invariants import SMALLEST_GPU_DOT
-from toroid.passes.steps.tree import Axis, Contraction, Loop, Refused
+from toroid.passes.steps.tree import Contraction, Loop, Refused
 
-_WIDEST_RESULT = 128
-"""The last product's columns are taken whole, since its sums are carried from block to block."""
+WIDEST_WHOLE = 128
+"""The longest axis that is taken in one tile. The last product's columns must be, as their sums are carried."""
 
 
 def in_one_pass(draft: Draft, tile: GpuTile, choices: Choices) -> bool:
     """Write the whole schedule, or return False and write nothing."""
     last, width = draft.op.block.last_op, tile.shape[1]
     product = Product.of(last) if isinstance(last, loop.ForOp) else None
-    if product is None or not 0 < (product.n.extent.constant or 0) <= _WIDEST_RESULT:
+    if product is None or not 0 < (product.n.extent.constant or 0) <= WIDEST_WHOLE:
         return False
     grid = draft.tree.root.names
     with draft.attempt() as refusals:
@@ -46,13 +47,15 @@ def _lay_across_lanes(draft: Draft, rows: Loop, width: int) -> None:
     draft.vectorize(rows.names[0], dim=1)
     inner = [node for node in tree.inside(rows.body.nodes) if isinstance(node, Loop)]
     for axis in (*rows.axes[1:], *tree.axes_of(node for node in inner if not isinstance(node, Contraction))):
-        if axis.most.constant is None or axis.most.constant > max(width, _WIDEST_RESULT):
+        if axis.most.constant is None or axis.most.constant > max(width, WIDEST_WHOLE):
             raise Refused(f"{axis.name} does not fit in one tile")
-        draft.vectorize(axis.name, _fitted(axis, max(width, _WIDEST_RESULT)))
+        draft.vectorize(axis.name, dot_side(axis.most, width))
     for node in inner:
         if isinstance(node, Contraction):
-            draft.use("dot", node.names[-1], _fitted(node.axes[-1], width))
+            draft.use("dot", node.names[-1], dot_side(node.axes[-1].most, width))
 
 
-def _fitted(axis: Axis, most: int) -> int:
-    return max(min(most, power_of_two_above(axis.most.constant or most)), SMALLEST_GPU_DOT)
+def dot_side(extent: Expr, width: int) -> int:
+    """How much of an axis a dot takes. A short one is taken whole, as Triton pipelines only the innermost loop."""
+    whole = power_of_two_above(extent.constant or width)
+    return max(whole if whole <= WIDEST_WHOLE else width, SMALLEST_GPU_DOT)

@@ -13,13 +13,14 @@ from toroid.dialects import loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.dialects.index import ZERO, Expr
+from toroid.dialects.index import ZERO
 from toroid.passes.analysis.contractions import Product
 from toroid.passes.analysis.nests import accesses, has_inner_loops
 from toroid.passes.builder import Values
 from toroid.passes.choices import GpuTile
-from toroid.passes.choices.gpu import power_of_two_above
+from toroid.passes.gpu.one_pass import WIDEST_WHOLE, dot_side
 from toroid.passes.gpu.tiler import GpuTiler, across_programs
+from toroid.passes.steps.invariants import SMALLEST_GPU_DOT
 from toroid.passes.tiling.builder import Scope
 from toroid.passes.tiling.dot import along, tile_of_product
 from toroid.passes.tiling.grid import Grid
@@ -27,8 +28,6 @@ from toroid.passes.tiling.inner_loop import InnerLoop
 from toroid.passes.tiling.sweep import Sweep
 from toroid.passes.tiling.template import Site, Template
 from toroid.passes.tiling.tiler import Tiler
-
-_SMALLEST_DOT = 16
 
 
 def steps_of(nest: loop.NestOp) -> list[loop.ForOp]:
@@ -40,7 +39,7 @@ def strip_rows(nest: loop.NestOp) -> int | None:
     steps = steps_of(nest)
     lengths = {step.axes.data[0].extent.constant if step.axes.data else None for step in steps}
     rows = lengths.pop() if len(lengths) == 1 else None
-    if rows is None or rows < _SMALLEST_DOT or rows.bit_count() != 1 or not nest.has_inner_contraction():
+    if rows is None or rows < SMALLEST_GPU_DOT or rows.bit_count() != 1 or not nest.has_inner_contraction():
         return None
     if any(isinstance(op, loop.ScanOp | loop.SortOp | loop.UpdateOp) for op in nest.walk()):
         return None
@@ -117,7 +116,9 @@ class _StripTiler(GpuTiler):
 
     def inner_loop(self, op: loop.ForOp | loop.ContractOp, scope: Scope) -> Values:
         if isinstance(op, loop.ContractOp):
-            return [tile_of_product(op, self, scope, self._fitted(count(op.axes.data), self.width))]
+            follows = any(isinstance(x, loop.LoadOp) and loop.is_internal(x.source) for x in op.lhs.walk())
+            depth = self.width if follows else dot_side(count(op.axes.data), self.width)
+            return [tile_of_product(op, self, scope, depth)]
         if not isinstance(op.parent_op(), loop.NestOp):
             return InnerLoop(op, [Sweep(op.axes.data[0], self.width, peel=False)], self.builder, self.block).build(
                 scope
@@ -125,12 +126,8 @@ class _StripTiler(GpuTiler):
         if len(op.axes.data) == 1:
             return self.block(op.block, scope)
         column = op.axes.data[1]  # the last product's columns are taken whole, since each tile of them costs a pass
-        sweep = Sweep(column, self._fitted(column.extent, 128 if op.next_op is None else self.width), peel=False)
+        sweep = Sweep(column, dot_side(column.extent, WIDEST_WHOLE) if op.next_op is None else self.width, peel=False)
         return sweep.build(self.builder, scope, (), lambda inside, _: self.block(op.block, inside))
-
-    @staticmethod
-    def _fitted(extent: Expr, most: int) -> int:
-        return max(min(most, power_of_two_above(extent.constant or most)), _SMALLEST_DOT)
 
     def _recomputed(self, load: loop.LoadOp, scope: Scope) -> SSAValue:
         store = self._stores[load.source]
