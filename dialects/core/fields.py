@@ -11,9 +11,11 @@ from xdsl.ir import Data, Dialect
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
 from toroid.dialects.core import syntax
 from toroid.dialects.core.dtypes import Number
+from toroid.dialects.core.rules import name_or_rule
 from toroid.dialects.index import Expr, product
 
 T = TypeVar("T")
@@ -122,14 +124,22 @@ def _quoted(text: str) -> str:
 
 @irdl_attr_definition
 class Kind(Field[str]):
-    """A reduction: its name, or its rule in quotes."""
+    """A reduction: its name, or its `Rule`, which is written in quotes."""
 
     name = "toroid.kind"
 
+    def __init__(self, data: str) -> None:
+        super().__init__(name_or_rule(data))
+
     @classmethod
     def parse_short(cls, parser: AttrParser) -> str:
-        rule = parser.parse_optional_str_literal()
-        return parser.parse_identifier() if rule is None else rule
+        start = parser.pos
+        if (text := parser.parse_optional_str_literal()) is None:
+            return parser.parse_identifier()
+        try:
+            return name_or_rule(text)
+        except VerifyException as error:
+            parser.raise_error(str(error), start)
 
     def short(self) -> str:
         return self.data if self.data.isidentifier() else _quoted(self.data)
@@ -138,6 +148,9 @@ class Kind(Field[str]):
 @irdl_attr_definition
 class Kinds(Field[tuple[str, ...]]):
     name = "toroid.kinds"
+
+    def __init__(self, data: Iterable[str]) -> None:
+        super().__init__(tuple(map(name_or_rule, data)))
 
     @classmethod
     def parse_short(cls, parser: AttrParser) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ accumulate in f32.
   as the most extreme. `argmax` and `argmin` take only the value, and count the positions themselves.
 - `welford` takes a mean, a sum of squared deviations from it, and a count.
 - `softmax` takes a maximum `m` and a sum of `exp(x - m)`.
-- Any other rule is written out as text; see `combiner.py`.
+- Any other rule is written out; see `core/rules.py`.
 """
 
 from __future__ import annotations
@@ -17,13 +17,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from toroid.dialects.core.dtypes import DType, Number
-from toroid.dialects.elem.combiner import Combiner, dtypes_after
+from toroid.dialects.core.rules import Rule, name_or_rule
+from toroid.dialects.elem.combiner import combined_by, dtypes_after
 from toroid.dialects.elem.term import Term
 
 State = Sequence[Term]
@@ -128,12 +129,10 @@ REDUCTIONS: Mapping[str, Reduction] = {
 }
 
 
-@lru_cache(maxsize=256)
 def reduction_named(kind: str, *, may_locate: bool = True) -> Reduction:
-    """A row of the table, or the rule that the text spells out."""
-    if not kind.isidentifier():
-        combiner = Combiner(kind)
-        return Reduction(kind, combiner, lambda dtype: combiner.identity, arity=len(combiner.identity))
+    """A row of the table, or the reduction by a rule."""
+    if isinstance(rule := name_or_rule(kind), Rule):
+        return Reduction(rule, partial(combined_by, rule), lambda dtype: rule.identity, arity=len(rule.identity))
     allowed = [key for key, reduction in REDUCTIONS.items() if may_locate or not reduction.locates]
     if kind not in allowed:
         raise VerifyException(f"unknown kind '{kind}'; expected one of {', '.join(allowed)}")

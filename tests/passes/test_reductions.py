@@ -6,9 +6,14 @@ import operator
 
 import pytest
 import torch
+from xdsl.context import Context
+from xdsl.parser import Parser
 
 import toroid
 from support import check, program, whole_numbers
+from toroid.dialects import graph
+from toroid.dialects.core.fields import Kind
+from toroid.dialects.core.rules import Applied, Part
 from toroid.passes.choices import GpuTile
 
 AFFINE = '"(a, b), (c, d) -> (a * c, b * c + d) from (1, 0)"'
@@ -121,3 +126,11 @@ def test_cooperation_is_off_unless_asked_for():
     module = toroid.from_torch(lambda x: x.softmax(1), [torch.empty(2, 1 << 20)])
     assert "kernel.sync" not in str(toroid.compile(module, target="triton").module)
     assert "kernel.sync" in str(toroid.compile(module, target="triton", choices=Willing()).module)
+
+
+def test_an_op_holds_its_rule_as_trees():
+    built = graph.ScanOp.make(kind=AFFINE.strip('"'), dim=0).kind
+    parsed = Parser(Context(), f"<{AFFINE}>")
+    for rule in (built.data, Kind.parse_parameter(parsed)):
+        assert rule.formulas[1] == Applied("add", (Applied("mul", (Part(1), Part(2))), Part(3)))
+        assert rule.identity == (1, 0) and rule == AFFINE.strip('"')

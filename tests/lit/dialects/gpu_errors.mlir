@@ -25,7 +25,7 @@ func.func @main(%x: !graph.tensor<f32[4]>) {
 // -----
 
 func.func @main(%x: !graph.tensor<f32[4]>) {
-  // expected-error@+1 {{can't use __import__(a) in a rule}}
+  // expected-error@+1 {{can't use __import__ in a rule}}
   %y = graph.reduce %x kind "a, b -> __import__(a) from 0" dims [0] : f32[]
   func.return
 }
