@@ -20,6 +20,10 @@ OpT = TypeVar("OpT", bound=Operation)
 Values = Sequence[SSAValue]
 
 
+def names_from(letters: str) -> Iterator[str]:
+    return (f"{letter}{round_ or ''}" for round_ in itertools.count() for letter in letters)
+
+
 class BlockBuilder:
     YIELD: ClassVar[type[YieldOp]]
 
@@ -32,8 +36,7 @@ class BlockBuilder:
         self._taken = set(self.sizes)
 
     def fresh_name(self, letters: str) -> str:
-        candidates: Iterator[str] = (f"{letter}{round_ or ''}" for round_ in itertools.count() for letter in letters)
-        name = next(name for name in candidates if name not in self._taken)
+        name = next(name for name in names_from(letters) if name not in self._taken)
         self._taken.add(name)
         return name
 

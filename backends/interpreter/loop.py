@@ -159,9 +159,7 @@ class _NestRun:
         dtypes = [dtype_of(value) for value in yielded(op.block)]
         values = [np.zeros((), dtype.numpy) for dtype in dtypes] if 0 in inside.shape else self.block(op.block, inside)
         if inside.active is not domain.active:
-            groups = loop.shared_out(op.reductions, dtypes)
-            identities = (x for kind, own in groups for x in kind.identities(own)[: len(own)])
-            triples = zip(values, identities, dtypes, strict=True)
+            triples = zip(values, loop.neutral_terms(op.reductions, dtypes), dtypes, strict=True)
             values = [np.where(inside.active, value, np.array(x, dtype.numpy)) for value, x, dtype in triples]
         inputs = [(np.broadcast_to(value, inside.shape), dtype) for value, dtype in zip(values, dtypes, strict=True)]
         return [

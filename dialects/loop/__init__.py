@@ -59,7 +59,7 @@ from xdsl.traits import NoTerminator
 
 from toroid.dialects.core import op as base
 from toroid.dialects.core.control import BindIndexBase, CheckDivisorBase, IfBase
-from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.dtypes import DType, Number
 from toroid.dialects.core.errors import CompileError
 from toroid.dialects.core.fields import Axes, Axis, Conditions, Index, Indices, Int, Ints, Kind, Kinds, Name, Names
 from toroid.dialects.core.op import Op, parse_block, require, require_types, types_of, yielded
@@ -640,6 +640,11 @@ def shared_out(reductions: Sequence[Reduction], values: Sequence[T]) -> list[tup
     """Each reduction of a loop, with its inputs among what the loop yields."""
     rest = iter(values)
     return [(reduction, list(islice(rest, reduction.arity))) for reduction in reductions]
+
+
+def neutral_terms(reductions: Sequence[Reduction], dtypes: Sequence[DType]) -> list[Number]:
+    """What an iteration yields to leave the results as they are."""
+    return [x for kind, own in shared_out(reductions, dtypes) for x in kind.identities(own)[: len(own)]]
 
 
 def is_internal(tensor: SSAValue) -> bool:

@@ -26,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 
 from toroid.dialects.core.errors import CompileError
-from toroid.dialects.core.fields import Int, Ints, Name, Names, Text, Texts
+from toroid.dialects.core.fields import Indices, Int, Ints, Name, Names, Text, Texts
 from toroid.dialects.core.op import Op, parse_block, require
 from toroid.dialects.core.syntax import write
 
@@ -115,6 +115,24 @@ class SplitOp(Step):
     def verify_(self) -> None:
         super().verify_()
         require(len(self.into.data) == 2, "expected two names: the outer axis and the inner one")
+
+
+@irdl_op_definition
+class FactorOp(Step):
+    """Cut an axis into axes whose extents, which may be symbolic, multiply to its own.
+
+    `schedule.factor cell as [m, n] into [i, j]`
+    """
+
+    name = "schedule.factor"
+    UNLABELLED: ClassVar = "axis"
+    axis = prop_def(Name)
+    extents = prop_def(Indices, prop_name="as")
+    into = prop_def(Names)
+
+    def verify_(self) -> None:
+        super().verify_()
+        require(2 <= len(self.into.data) == len(self.extents.data), "expected two or more extents, and a name for each")
 
 
 @irdl_op_definition
@@ -473,6 +491,7 @@ ScheduleDialect = Dialect(
     [
         NestOp,
         SplitOp,
+        FactorOp,
         MergeOp,
         ReorderOp,
         ParallelOp,

@@ -29,10 +29,10 @@ def schedule_vectors(draft: Draft, choices: Choices, widths: Sequence[int] = ())
         unroll_small_loops(draft, (op for op in nest.walk() if isinstance(op, loop.Loop)))
 
 
-def vectorize(draft: Draft, vector: Vector, prefix: str = "") -> None:
+def vectorize(draft: Draft, vector: Vector) -> None:
     if vector.rows is not None:
-        draft.vectorize(prefix + vector.rows.name, vector.width, dim=1)
-    draft.vectorize(prefix + vector.axis.name, vector.width)
+        draft.vectorize(vector.rows.name, vector.width, dim=1)
+    draft.vectorize(vector.axis.name, vector.width)
 
 
 def _move_inwards(draft: Draft, op: loop.Loop, vector: Vector) -> None:

@@ -15,6 +15,8 @@ from toroid.dialects.index import Expr, Ranges, simplify
 from toroid.passes.builder import BlockBuilder, Values
 from toroid.passes.rewriting import erase_unused
 
+AXIS_LETTERS = "ijklpqruvw"
+
 Body = Callable[[], Values]
 Index = Sequence[Expr]
 
@@ -33,7 +35,7 @@ class NestBuilder(BlockBuilder):
         return loop.NestOp.make([], self.block.arg_types, [self.block], axes=self.axes)
 
     def new_axes(self, extents: Iterable[Expr]) -> tuple[Axis, ...]:
-        return tuple(Axis(self.fresh_name("ijklpqruvw"), extent) for extent in extents)
+        return tuple(Axis(self.fresh_name(AXIS_LETTERS), extent) for extent in extents)
 
     def simplified(self, index: Index) -> tuple[Expr, ...]:
         return tuple(simplify(expr, self.ranges) for expr in index)

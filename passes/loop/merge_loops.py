@@ -1,9 +1,10 @@
 """Merge neighbouring axes that every access walks through as one.
 
-    loop.nest (i < 4, j < 3) ...             loop.nest (i < 12) ...
-      loop.load %x[i, j]              =>       loop.load %x[i floordiv 3, i mod 3]
+    %y = loop.nest (i < 4, j < 3) ...             schedule.nest "y" in "merge-loops" {
+      loop.load %x[i, j]                   =>       schedule.merge [i, j] into i
+                                                  }
 
-The division is only notation: axes merge only if it cancels in every address.
+The load becomes `%x[i floordiv 3, i mod 3]`. That is only notation: axes merge only if it cancels in every address.
 """
 
 from __future__ import annotations
@@ -16,14 +17,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from toroid.dialects import loop
-from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.index import Expr, Ranges, simplify
-from toroid.passes.analysis.nests import delinearised, evaluated_exprs, nests, ranges_of
-from toroid.passes.builder import Values
-from toroid.passes.loop.builder import NestBuilder
-from toroid.passes.loop.copier import Copier
-from toroid.passes.rewriting import replace
+from toroid.passes.analysis.nests import delinearised, evaluated_exprs, ranges_of
+from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.scheduler import Scheduler
 
 Groups = list[list[Axis]]
 
@@ -35,18 +33,18 @@ class MergeLoops(ModulePass):
     name = "merge-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry = Entry(op)
-        for nest in nests(entry):
-            if nest.contraction() is not None or nest.has_inner_contraction():
-                continue
-            ranges = ranges_of(nest)
-            groups = {each: _groups(each, ranges) for each in nest.walk() if isinstance(each, loop.Loop)}
-            if any(len(found) < len(each.axes.data) for each, found in groups.items()):
-                builder = NestBuilder(entry.sizes, nest.result_types, map(count, groups[nest]))
-                merger = _Merger(builder, {}, dict(zip(nest.block.args, builder.outputs, strict=True)))
-                merger.groups = groups
-                merger.merge(groups[nest], builder.axes)
-                replace(nest, merger.rebuild(nest))
+        Scheduler(ctx, op, self.name).run(_choose, renames=True)
+
+
+def _choose(draft: Draft) -> None:
+    nest = draft.op
+    if nest.contraction() is not None or nest.has_inner_contraction():
+        return
+    ranges = ranges_of(nest)
+    for group in [group for op in nest.walk() if isinstance(op, loop.Loop) for group in _groups(op, ranges)]:
+        if len(group) > 1:
+            with draft.attempt():
+                draft.merge(*(axis.name for axis in group), into=group[0].name)
 
 
 def _groups(op: loop.Loop, ranges: Ranges) -> Groups:
@@ -76,16 +74,3 @@ def _walked_as_one(group: Sequence[Axis], exprs: Iterable[Expr], ranges: Ranges)
 def _split(group: Sequence[Axis], merged: Axis) -> dict[str, Expr]:
     index = delinearised(Expr.of(merged.name), [axis.extent for axis in group])
     return {axis.name: i for axis, i in zip(group, index, strict=True)}
-
-
-class _Merger(Copier):
-    groups: dict[loop.Loop, Groups]
-
-    def merge(self, groups: Groups, axes: Sequence[Axis]) -> None:
-        for group, merged in zip(groups, axes, strict=True):
-            self.names.update(_split(group, merged))
-
-    def copy_loop(self, op: loop.ForOp) -> Values:
-        axes = self.builder.new_axes(map(count, self.groups[op]))
-        self.merge(self.groups[op], axes)
-        return self.builder.loop(axes, op.kinds.data, lambda: self.copy_block(op.block))

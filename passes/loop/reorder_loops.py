@@ -1,7 +1,8 @@
 """Order the axes of each loop so that the innermost moves least in memory.
 
-    loop.nest (i < 8, j < 4) into (%out : f32[8, 4])         loop.nest (j < 4, i < 8)
-      store exp(%x[j, i]) to %out[i, j]                =>      into (%out : f32[8, 4] strides [1, 8])
+    %y = loop.nest (i < 8, j < 4) ...               schedule.nest "y" in "reorder-loops" {
+      store exp(%x[j, i]) to %out[i, j]      =>       schedule.reorder [j, i]
+                                                    }
 
 A result that nobody outside the program sees is then laid out in the order in which it is written. The loops
 inside a scatter keep their order, which says which update comes last.
@@ -10,6 +11,7 @@ inside a scatter keep their order, which says which update comes last.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,10 +20,12 @@ from xdsl.rewriter import Rewriter
 
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
-from toroid.dialects.core.fields import Axes, Axis
+from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.types import TensorType, dense_strides, layout_of
 from toroid.dialects.graph import layout_is_free
-from toroid.passes.analysis.nests import accesses, nests, typical_step
+from toroid.passes.analysis.nests import accesses, typical_step
+from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,34 @@ class ReorderLoops(ModulePass):
     name = "reorder-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry = Entry(op)
-        for nest in nests(entry):
-            if nest.contraction() is not None or nest.has_inner_contraction():
-                continue
-            free = [result.index for result in nest.results if layout_is_free(result)]
-            for each in nest.walk():
-                if isinstance(each, loop.Loop) and len(each.axes.data) > 1 and (each is nest or not nest.updates()):
-                    each.axes = Axes(_best_order(each, nest, free, entry))
-            for result in () if _scans_across_rows(nest, entry) else free:
-                _lay_out_as_written(nest, result)
+        scheduler = Scheduler(ctx, op, self.name)
+        scheduler.run(_choose, then=partial(_lay_out, scheduler.entry))
+
+
+def _has_product(nest: loop.NestOp) -> bool:
+    return nest.contraction() is not None or nest.has_inner_contraction()
+
+
+def _free_results(nest: loop.NestOp) -> list[int]:
+    return [result.index for result in nest.results if layout_is_free(result)]
+
+
+def _choose(draft: Draft) -> None:
+    nest, free = draft.op, _free_results(draft.op)
+    if _has_product(nest):
+        return
+    for op in [nest] if nest.updates() else nest.walk():
+        if isinstance(op, loop.Loop) and len(op.axes.data) > 1:
+            order = _best_order(op, nest, free, draft.program.entry)
+            if order != op.axes.data:
+                with draft.attempt():
+                    draft.reorder(*(axis.name for axis in order))
+
+
+def _lay_out(entry: Entry, nest: loop.NestOp) -> None:
+    if not (_has_product(nest) or nest.is_scheduled or _scans_across_rows(nest, entry)):
+        for result in _free_results(nest):
+            _lay_out_as_written(nest, result)
 
 
 def _best_order(op: loop.Loop, nest: loop.NestOp, free: list[int], entry: Entry) -> tuple[Axis, ...]:

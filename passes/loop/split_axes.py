@@ -1,7 +1,8 @@
 """Split an axis where that removes a division or a modulo.
 
-    loop.nest (i < 48) ...                              loop.nest (i < 3, j < 16) ...
-      loop.load %x[i mod 16, i floordiv 16]      =>       loop.load %x[j, i]
+    %y = loop.nest (i < 48) ...                         schedule.nest "y" in "split-axes" {
+      loop.load %x[i mod 16, i floordiv 16]      =>       schedule.factor i as [3, 16] into [outer, inner]
+                                                        }
 
 It is the inverse of `merge-loops`, which joins again what turns out to be contiguous.
 """
@@ -10,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -19,15 +21,12 @@ from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.op import Op
-from toroid.dialects.core.types import dense_strides
 from toroid.dialects.index import Expr, Ranges, simplify
-from toroid.passes.analysis.nests import evaluated_exprs, nests, ranges_of
-from toroid.passes.builder import Values
+from toroid.passes.analysis.nests import evaluated_exprs, ranges_of
 from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of
-from toroid.passes.loop.builder import NestBuilder
-from toroid.passes.loop.copier import Copier
-from toroid.passes.rewriting import replace
+from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.scheduler import Scheduler
 
 Extents = dict[Axis, tuple[Expr, ...]]
 """The extents of the parts of each axis, outermost first."""
@@ -42,13 +41,20 @@ class SplitAxes(ModulePass):
     name = "split-axes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry, choices = Entry(op), choices_of(ctx, op)
-        for nest in nests(entry):
-            for _ in range(_MOST_ROUNDS if nest.contraction() is None and not nest.has_inner_contraction() else 0):
-                if not (parts := _plan(nest, entry, choices)):
-                    break
-                replace(nest, split := with_axes_split(nest, parts, entry))
-                nest = split
+        Scheduler(ctx, op, self.name).run(partial(_choose, choices_of(ctx, op)), renames=True)
+
+
+def _choose(choices: Choices, draft: Draft) -> None:
+    if draft.op.contraction() is not None or draft.op.has_inner_contraction():
+        return
+    for _ in range(_MOST_ROUNDS):
+        with draft.estimate() as nest:
+            parts = _plan(nest, draft.program.entry, choices)
+        if not parts:
+            return
+        for axis, extents in parts.items():
+            with draft.attempt():
+                draft.factor(axis.name, **dict(zip(draft.fresh("outer", "inner"), extents, strict=True)))
 
 
 def _plan(nest: loop.NestOp, entry: Entry, choices: Choices) -> Extents:
@@ -60,14 +66,14 @@ def _plan(nest: loop.NestOp, entry: Entry, choices: Choices) -> Extents:
         if not isinstance(op, loop.Loop) or (isinstance(op, loop.ForOp) and op.is_ordered):
             continue
         for axis in op.axes.data:
-            for outer, inner in splits_that_help(axis, exprs, ranges):
+            for outer, inner in _splits_that_help(axis, exprs, ranges):
                 if choices.splits_axis(entry.estimate(inner), innermost=axis == op.axes.data[-1]):
                     parts[axis] = outer, inner
                     break
     return parts
 
 
-def splits_that_help(axis: Axis, exprs: Sequence[Expr], ranges: Ranges) -> Iterator[tuple[Expr, Expr]]:
+def _splits_that_help(axis: Axis, exprs: Sequence[Expr], ranges: Ranges) -> Iterator[tuple[Expr, Expr]]:
     """The outer and inner extents of each split after which fewer divisions mention the axis."""
     calls = [call for expr in exprs for call in expr.calls() if call.divides and axis.name in call.names]
     steps = ((call.right, call.left.stride(axis.name)) for call in calls)
@@ -81,30 +87,3 @@ def splits_that_help(axis: Axis, exprs: Sequence[Expr], ranges: Ranges) -> Itera
             calls
         ):
             yield outer, inner
-
-
-def with_axes_split(nest: loop.NestOp, parts: Extents, entry: Entry) -> loop.NestOp:
-    builder = NestBuilder(entry.sizes, nest.result_types, _extents(nest.axes.data, parts))
-    splitter = _Splitter(builder, {}, dict(zip(nest.block.args, builder.outputs, strict=True)))
-    splitter.parts = parts
-    splitter.split(nest.axes.data, builder.axes)
-    return splitter.rebuild(nest)
-
-
-def _extents(axes: Sequence[Axis], parts: Extents) -> list[Expr]:
-    return [extent for axis in axes for extent in parts.get(axis, (axis.extent,))]
-
-
-class _Splitter(Copier):
-    parts: Extents
-
-    def split(self, old: Sequence[Axis], new: Sequence[Axis]) -> None:
-        rest = iter(new)
-        for axis in old:
-            places = dense_strides(self.parts.get(axis, (axis.extent,)))
-            self.names[axis.name] = sum((place * next(rest).name for place in places), Expr.of(0))
-
-    def copy_loop(self, op: loop.ForOp) -> Values:
-        axes = self.builder.new_axes(_extents(op.axes.data, self.parts))
-        self.split(op.axes.data, axes)
-        return self.builder.loop(axes, op.kinds.data, lambda: self.copy_block(op.block))

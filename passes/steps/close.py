@@ -26,9 +26,5 @@ def rewrite(nest: Nest, step: schedule.CloseOp, _: None) -> Nest:
     return tree.with_root(nest, tree.mapped([nest.root], close))
 
 
-def is_closed(nest: Nest) -> bool:
-    return all(axis.kind.order != "open" for axis in tree.axes_of(tree.inside([nest.root])))
-
-
 def _closed(axis: Axis) -> Axis:
     return replace(axis, kind=replace(axis.kind, order="serial")) if axis.kind.order == "open" else axis

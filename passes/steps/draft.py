@@ -22,6 +22,7 @@ from toroid.passes.steps import (
     close,
     compute_at,
     compute_with,
+    factor,
     inline,
     invariants,
     launch,
@@ -60,6 +61,7 @@ class _StepFile(Protocol):
 
 _RESHAPING: Mapping[type[schedule.Step], _StepFile] = {
     schedule.SplitOp: split,
+    schedule.FactorOp: factor,
     schedule.MergeOp: merge,
     schedule.ReorderOp: reorder,
 }
@@ -145,10 +147,10 @@ class Draft(Steps):
             self._go_on_with(_ON_THE_PROGRAM[kind].rewrite(self.op, step, found, self.program))
         self.taken.append(step)
 
-    def commit(self) -> None:
-        """Put the nest into the program, as it is now."""
+    def commit(self, *, renames: bool = False) -> None:
+        """Put the nest into the program, as it is now. With `renames`, its axes are i, j, k and so on again."""
         if self._is_changed:
-            self._replace(self._built(self.tree))
+            self._replace(self._built(places.plainly_named(self.tree) if renames else self.tree))
 
     def _built(self, nest: Nest) -> loop.NestOp:
         """Before the tiler it must be an ordinary nest, which the later passes can work on."""

@@ -12,6 +12,8 @@ from toroid.dialects.index import Expr
 from toroid.dialects.index.extents import largest
 from toroid.dialects.kernel import LANES
 from toroid.dialects.loop.kinds import OPEN
+from toroid.passes.builder import names_from
+from toroid.passes.loop.builder import AXIS_LETTERS
 from toroid.passes.steps import tree
 from toroid.passes.steps.tree import Axis, Bind, Branch, Loop, Nest, Node, Refused, Search
 
@@ -129,6 +131,15 @@ def renamed(nodes: Iterable[Node], names: Mapping[str, str]) -> tuple[Node, ...]
 
     positions = {old: Expr.of(new) for old, new in names.items()}
     return tuple(node.substituted(positions) for node in tree.mapped(nodes, rename))
+
+
+def plainly_named(nest: Nest) -> Nest:
+    """With the names that a new nest would get, so that equal nests are equal whatever steps made them."""
+    bound = []
+    for node in tree.inside([nest.root]):
+        bound += node.names if isinstance(node, Loop) else [node.name] if isinstance(node, Bind | Search) else []
+    plain = (name for name in names_from(AXIS_LETTERS) if name not in nest.sizes)
+    return tree.with_root(nest, renamed([nest.root], dict(zip(dict.fromkeys(bound), plain, strict=False))))
 
 
 def prefixed(prefix: str, names: Iterable[str]) -> dict[str, str]:

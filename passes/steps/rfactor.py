@@ -106,10 +106,8 @@ def parts_type(nest: loop.NestOp, result: SSAValue, pieces: Expr, pieces_outermo
 
 
 def identities(builder: NestBuilder, reduction: loop.ForOp) -> Values:
-    """What an iteration yields to leave the results as they are."""
-    groups = loop.shared_out(reduction.reductions, list(map(dtype_of, yielded(reduction.block))))
-    pairs = (pair for kind, dtypes in groups for pair in zip(kind.identities(dtypes), dtypes, strict=False))
-    return [builder.constant(identity, dtype) for identity, dtype in pairs]
+    dtypes = list(map(dtype_of, yielded(reduction.block)))
+    return list(map(builder.constant, loop.neutral_terms(reduction.reductions, dtypes), dtypes))
 
 
 def combined(nest: loop.NestOp, parts: Values, pieces: Expr, entry: Entry) -> loop.NestOp:

@@ -62,11 +62,18 @@ class Scheduler(Program):
         spellings = self.names.of[nest].spellings if self._blocks else ()
         return next((self._blocks[name, typical] for name in spellings if (name, typical) in self._blocks), None)
 
-    def run(self, heuristic: Heuristic, *, backwards: bool = False) -> None:
-        """All that a pass before the tiler does."""
+    def run(
+        self,
+        heuristic: Heuristic,
+        *,
+        backwards: bool = False,
+        renames: bool = False,
+        then: Callable[[loop.NestOp], None] = lambda _: None,
+    ) -> None:
+        """All that a pass before the tiler does. `then` gets each nest after its steps, before the next one's."""
         for nest in nests(self.entry)[:: -1 if backwards else 1]:
             if nest.parent is not None:
-                self._draft(nest, heuristic, len)
+                then(self._draft(nest, heuristic, len, renames=renames))
         self.refuse_unknown_names()
         self.finish()
 
@@ -90,7 +97,14 @@ class Scheduler(Program):
         self.refuse_unknown_names()
         self.finish()
 
-    def _draft(self, nest: loop.NestOp, heuristic: Heuristic, count: Callable[[Sequence[schedule.Step]], int]) -> None:
+    def _draft(
+        self,
+        nest: loop.NestOp,
+        heuristic: Heuristic,
+        count: Callable[[Sequence[schedule.Step]], int],
+        *,
+        renames: bool = False,
+    ) -> loop.NestOp:
         draft, general, typical = Draft(nest, self), self.block_for(nest), self.block_for(nest, typical=True)
         record = _Record("" if self._journal is None else outline(draft.tree), is_stated=general is not None)
         steps = () if general is None else tuple(general.steps)
@@ -101,7 +115,7 @@ class Scheduler(Program):
         if general is None and draft.is_untouched:
             heuristic(draft)
         try:
-            draft.commit()
+            draft.commit(renames=renames)
         except Refused as refusal:
             raise CompileError(f"{draft.taken[-1].name}: {refusal}", draft.taken[-1]) from None
         rest = None if general is None else steps[count(steps) :]
@@ -110,6 +124,7 @@ class Scheduler(Program):
             self._use(nest)
         if self._journal is not None:
             self._records[self.names.of[nest]] = replace(record, steps=draft.taken)
+        return draft.op
 
     def stated(self, nest: loop.NestOp) -> Stated:
         return self._rest.get(nest, Stated())

@@ -276,9 +276,7 @@ def otherwise(conditions: Iterable[Expr], body: Body, fillers: Sequence[Number])
 
 
 def identities(reduction: Loop) -> list[Number]:
-    """What an iteration yields to leave the results as they are."""
-    groups = loop.shared_out(reduction.reductions, list(map(dtype_of, reduction.body.yields)))
-    return [identity for kind, dtypes in groups for identity in kind.identities(dtypes)[: len(dtypes)]]
+    return loop.neutral_terms(reduction.reductions, list(map(dtype_of, reduction.body.yields)))
 
 
 def masked(node: Loop, conditions: Sequence[Expr]) -> Loop:

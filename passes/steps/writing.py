@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Self
 from toroid.dialects import schedule
 from toroid.dialects.core.errors import CompileError, source_location
 from toroid.dialects.core.syntax import is_name
+from toroid.dialects.index import Expr
 from toroid.dialects.io.text import schedule_text
 from toroid.dialects.io.verify import verify_schedule
 
@@ -71,6 +72,12 @@ class Steps:
         names = outer or f"{axis}_outer", inner or f"{axis}_inner"
         self._add(schedule.SplitOp, axis=axis, by=by, into=names)
         return Split(*map(self.axis, names))
+
+    def factor(self, axis: str, /, **extents: int | Expr) -> list[AxisName]:
+        """Each keyword names a new axis, outermost first."""
+        sizes = tuple(Expr.of(x) if type(x) is int else x for x in extents.values())
+        self._add(schedule.FactorOp, axis=axis, as_=sizes, into=tuple(extents))
+        return list(map(self.axis, extents))
 
     def tile(self, **lengths: int) -> list[Split]:
         """Split some axes, and put all the outer parts outside all the inner ones."""
@@ -202,6 +209,8 @@ def _check_field(value: object, field: str, step: schedule.Step) -> None:
     for item in value if isinstance(value, tuple) else (value,):
         if "int" in field:
             expected = "" if type(item) is int else "a whole number"
+        elif "indices" in field:
+            expected = "" if isinstance(item, Expr) else "a size"
         elif "name" in field:
             expected = "" if isinstance(item, str) and (not item or is_name(item)) else "a name"
         else:

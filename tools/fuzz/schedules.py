@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from toroid.dialects import schedule
+from toroid.dialects.index import Expr
 from toroid.dialects.io.text import parse_schedule, schedule_text
 from toroid.passes.steps import places, tree
 from toroid.passes.steps.draft import Draft
@@ -62,7 +63,7 @@ class _Drawer:
     def run(self) -> None:
         """In rounds, since a step that gives a loop its kind rules out many of the others."""
         moving = [self.rfactor, self.pack, self.store_into, self.chain, self.compute_with, self.inline]
-        shaping = [self.split, self.split, self.merge, self.reorder, self.compute_at, self.online, self.trim]
+        shaping = [self.split, self.factor, self.merge, self.reorder, self.compute_at, self.online, self.trim]
         placing = [self.split, self.reorder, self.accumulate, self.accumulate, self.stage, self.pad, self.skip]
         kinds = [self.vectorize, self.vectorize, self.parallel, self.unroll, self.use, self.prefetch, self.launch]
         for steps, most in ((moving, 1), (shaping, 3), (placing, 5), (kinds + placing[1:2] + placing[4:], 5)):
@@ -140,6 +141,14 @@ class _Drawer:
 
     def split(self) -> None:
         self.draft.split(self._axis(), self._length(), *self.draft.fresh("outer", "inner"))
+
+    def factor(self) -> None:
+        name = self._axis()
+        extent = self.draft.axis_of(name).extent
+        lengths = [*map(Expr.of, range(1, 9)), *map(Expr.of, sorted(extent.names))]
+        inner = self._one([length for length in lengths if extent.divided_exactly(length) is not None])
+        extents = extent.divided_exactly(inner) or extent, inner
+        self.draft.factor(name, **dict(zip(self.draft.fresh("outer", "inner"), extents, strict=True)))
 
     def merge(self) -> None:
         names = self._loop(lambda node: len(node.axes) > 1).names

@@ -18,3 +18,15 @@ func.func @main(%x: !graph.tensor<f32[4, 5, 3]>, %bias: !graph.tensor<f32[3]>) -
   %y = elem.add %x, %wide
   func.return %y : !graph.tensor<f32[4, 5, 3]>
 }
+
+// -----
+
+// Must not fire: an empty block keeps the axes for the tiler's steps.
+// CHECK-LABEL: @main
+// CHECK: loop.nest (i < n, j < 3)
+func.func @main(%x: !graph.tensor<f32[n, 3]>) -> !graph.tensor<f32[n, 3]> {
+  %y = elem.exp %x
+  func.return %y : !graph.tensor<f32[n, 3]>
+}
+schedule.nest "y" in "merge-loops" {
+}
