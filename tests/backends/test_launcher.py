@@ -1,12 +1,16 @@
 """Launches that go past Triton's own launcher, and dots on tensor cores."""
 
 import math
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 import triton.language as tl
 
+import support
 import toroid
 from support import assert_agrees, compiled, program
 from toroid.backends.triton.printing import library
@@ -45,6 +49,12 @@ def test_only_arguments_that_triton_treats_alike_share_a_binary(launcher):
     launcher(first, (4, 3, 1), [x[4:]], 6, tl.int32)
     direct = (4, 3, 1, 7, "f", "m", None, None, None, x.data_ptr() + 16, 6, tl.int32)
     assert launcher.kernel.launches == ["triton"] * 8 + [direct]
+
+
+def test_a_direct_launch_tells_the_driver_what_tritons_would():
+    script = Path(support.__file__).with_name("stand_in.py")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_tuned_kernel_keeps_its_choice(launcher):
