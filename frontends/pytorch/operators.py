@@ -30,6 +30,7 @@ from toroid.frontends.pytorch.lowerings.call import Call
 from toroid.frontends.pytorch.metadata import Symbols, bytes_of
 from toroid.frontends.pytorch.policy import Policy
 from toroid.frontends.pytorch.preconditions import PRECONDITIONS
+from toroid.frontends.pytorch.quantized import quantized_decomposition
 
 _signature = functools.cache(inspect.signature)
 
@@ -174,8 +175,8 @@ class Operators:
         return self.builder.tensor(self.symbols.size(expr), DType.F64)
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        decomposition = decompositions().get(op) or foreach_decomposition(op) or op.decompose
-        return self._traced_call(op, decomposition, args, kwargs)
+        decomposition = decompositions().get(op) or foreach_decomposition(op) or quantized_decomposition(op)
+        return self._traced_call(op, decomposition or op.decompose, args, kwargs)
 
     def _traced_call(
         self, op: Any, decomposition: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -96,6 +96,10 @@ class Choices(CpuChoices, GpuChoices):
         is_cheap = candidate.cost <= (40 if candidate.sites <= 2 else 4) and not candidate.feeds_contraction
         return repeated <= 8 * traffic or is_cheap
 
+    def writes_in_place(self, written: int, elements: int) -> bool:
+        """Whether a write to part of an argument becomes a scatter. Otherwise all its elements are stored again."""
+        return 4 * written <= elements
+
     def splits_axis(self, inner_extent: int, innermost: bool) -> bool:
         """Whether to split an axis to remove a division. A short innermost axis would leave lanes idle."""
         return inner_extent >= 16 or not innermost

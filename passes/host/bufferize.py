@@ -93,6 +93,9 @@ class _Bufferizer:
 
     def run(self) -> None:
         old = [op for op in self.entry.block.ops if op.dialect_name() not in ("host", "func")]
+        for op in reversed(old):
+            if isinstance(op, kernel.CallOp):
+                self._pass_target_back(op)
         for op in old:
             if isinstance(op, kernel.CallOp):
                 self._launch(op)
@@ -107,6 +110,15 @@ class _Bufferizer:
         for op in reversed(old):
             erase(op)
         self.entry.func.update_function_type()
+
+    def _pass_target_back(self, op: kernel.CallOp) -> None:
+        """Where a chain of updates ends in an argument, each of them may be made there."""
+        for at, position in op.bases.items():
+            result, base = op.results[at], op.operands[position]
+            is_last = self.last_user[base] is op and list(op.bases.values()).count(position) == 1
+            goes_on = result in self.overwritten and not graph.is_aliased(result) and is_last
+            if goes_on and isinstance(base, OpResult) and self._may_overwrite(op, result, base):
+                self.overwritten[base] = self.overwritten[result]
 
     def _collect_donations(self, op: Operation) -> None:
         """Note the donated arguments that are dead after an op."""
@@ -139,8 +151,9 @@ class _Bufferizer:
             else:
                 self.buffers[result] = self.buffers[victim]
                 taken.add(victim)
-            if result.index in op.bases and (base := op.operands[op.bases[result.index]]) is not victim:
-                insert_before(op, host.CopyOp.make([self.buffers[base], self.buffers[result]]))
+            base = self.buffers[op.operands[op.bases[result.index]]] if result.index in op.bases else None
+            if base is not None and base is not self.buffers[result]:
+                insert_before(op, host.CopyOp.make([base, self.buffers[result]]))
         buffers = [self.buffers[value] for value in (*op.operands, *op.results)]
         insert_before(op, host.LaunchOp.make(buffers, callee=op.callee.data))
 

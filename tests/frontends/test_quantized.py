@@ -1,0 +1,41 @@
+"""Quantised weights and activations, in the formats that people have them."""
+
+import pytest
+import torch
+import torch.ao.quantization.fx._decomposed  # registers PT2E's operators
+
+from support import check, compiled, whole_numbers
+
+ops = torch.ops.quantized_decomposed
+INT8 = -128, 127, torch.int8
+
+
+def test_an_integer_product_is_exact_at_the_ends_of_the_range(each_target):
+    a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in ((33, 1200), (24, 1200)))
+    a[0], b[0], b[1] = -128, -128, 127
+    expected = (a.double() @ b.double().T).int()
+    assert torch.equal(compiled(lambda a, b: torch._int_mm(a, b.T))(a, b), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_product_with_int8_rows(dtype):
+    x, scales = whole_numbers(3, 64, dtype=dtype), (2.0 ** whole_numbers(10)).to(dtype)
+    check(torch._weight_int8pack_mm, x, torch.randint(-128, 128, (10, 64), dtype=torch.int8), scales, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("scheme", ["tensor", "tensor by tensors", "channel", "token"])
+def test_quantize_and_dequantize(scheme, dtype):
+    def f(x, scales, zeros):
+        name, how = {
+            "tensor": ("tensor", (0.05, 3)),
+            "tensor by tensors": ("tensor", (scales[0], zeros[0])),
+            "channel": ("channel", (scales, zeros, 0)),
+            "token": ("token", (scales[:, None], zeros[:, None])),
+        }[scheme]
+        rest = [torch.float32] if name == "token" else []
+        levels = getattr(ops, f"quantize_per_{name}")(x, *how, *INT8)
+        return levels, getattr(ops, f"dequantize_per_{name}")(levels, *how, *INT8, *rest)
+
+    x = torch.cat([torch.randn(8, 100) * 4, torch.arange(-400, 400).view(8, 100) * 0.025], 1).to(dtype)  # with ties
+    check(f, x, torch.rand(8) / 20 + 0.01, torch.randint(-5, 5, (8,)), exact=True)

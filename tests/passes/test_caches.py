@@ -1,0 +1,76 @@
+"""Writes to a part of an argument, as to a key-value cache."""
+
+import random
+
+import pytest
+import torch
+
+import toroid
+from support import assert_agrees, check, compiled, program
+from toroid.dialects import host
+from toroid.dialects.core.types import layout_of
+
+
+class Always(toroid.Choices):
+    def writes_in_place(self, written, elements):
+        return True
+
+
+def through_a_layer(cache, at, key):
+    cache[1].index_copy_(1, at, key)
+    return cache[1, :, :4].sum(1)
+
+
+def through_two_layers(cache, at, key):
+    cache[0, :, at] = key
+    cache[1, :, 5:6] = key * 2
+    return cache[:, :, :8].sum(2)
+
+
+def into_a_batch_of_one(cache, at, key):
+    cache[:1][0, 1:3].index_add_(1, at, key[:2])
+
+
+@pytest.mark.parametrize("step", [through_a_layer, through_two_layers, into_a_batch_of_one])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
+def test_a_step_neither_copies_the_cache_nor_stores_all_of_it(step, order, each_target):
+    cache = torch.randn(2, 4, 100, 8).permute(order).contiguous().permute(order)
+    args = [cache, torch.tensor([3]), torch.randn(4, 1, 8)]
+    candidate = program(toroid.from_torch(step, args))
+    made = [op.result for op in candidate.module.walk() if isinstance(op, host.AllocOp | host.PlaceOp)]
+    assert all(layout_of(buffer).count.constant <= 64 for buffer in made)
+    check(step, *args)
+
+
+def test_an_index_is_checked_against_the_view():
+    def step(cache, at):
+        cache[2:4].index_fill_(0, at, 1.0)
+
+    with pytest.raises(IndexError):
+        compiled(step, choices=Always())(torch.zeros(100, 8), torch.tensor([2]))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_random_writes_through_random_views(seed, dynamic):
+    draw = random.Random(seed)
+    choices = [0, 1, -1, slice(None), slice(None), slice(1, 2), slice(1, None), slice(0, 2), slice(None, None, 2)]
+    plan = [((0, *draw.choices(choices, k=2), draw.choice(choices[3:5])), draw.randrange(4)) for _ in range(4)]
+
+    def steps(cache, at):
+        seen = []
+        for index, how in plan:
+            view = cache[index]
+            seen.append(view.sum())
+            if how == 0:
+                view.copy_(cache[0, 0, 0] + 1)
+            elif how == 1:
+                view[..., 1:3] += 2
+            elif how == 2:
+                view.index_fill_(0, at * 0, 7.0)
+            else:
+                view.index_add_(-1, at, view[..., :2] * 3)
+        return seen
+
+    args = [torch.randint(9, (1, 3, 4, 5)).float(), torch.tensor([4, 2])]
+    assert_agrees(compiled(steps, dynamic=dynamic, choices=Always(), fallback="allow"), steps, args, exact=True)
