@@ -91,6 +91,11 @@ class CpuChoices:
     def prefetches(self, buffer_bytes: int) -> bool:
         return buffer_bytes >= 2 * self.target.l2_bytes
 
+    def streamed_run(self, element_bytes: int, elements: int) -> int:
+        """How many weights of a matrix-vector product to take between two prefetches of the next row. Zero is none."""
+        is_far = elements * element_bytes >= self.target.l2_bytes
+        return 128 // element_bytes if element_bytes < 4 and is_far else 0
+
     def prefetch_distance(self, lines: int) -> int:
         """How many iterations ahead, for a loop that takes so many cache lines in each."""
         return max(32 // lines, 2)

@@ -10,6 +10,7 @@ from toroid.passes.analysis.contractions import Product
 from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.context import remark, supports
 from toroid.passes.cpu.matmul import ProductShape, blockable, schedule_product
+from toroid.passes.cpu.matvec import stream_rows
 from toroid.passes.cpu.planner import Planner
 from toroid.passes.cpu.strips import stream_columns
 from toroid.passes.cpu.vectors import schedule_vectors
@@ -31,6 +32,8 @@ class Recipe:
     def write(self, draft: Draft, choices: Choices) -> None:
         if draft.is_untouched and draft.op.has_inner_contraction():
             stream_columns(draft, choices)
+        if draft.is_untouched and self.configuration == "planned":
+            stream_rows(draft, choices)
         if isinstance(self.configuration, MatmulBlocking):
             if _block_products(draft, choices, self.configuration):
                 return

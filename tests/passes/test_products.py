@@ -182,3 +182,26 @@ def test_every_alternative_blocking_is_right():
     args = [whole_numbers(50, 300), whole_numbers(300, 200)]
     for Alternative.at in range(3):
         assert_agrees(program(toroid.from_torch(torch.mm, args), choices=Alternative()), torch.mm, args, exact=True)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(torch.int8, 1024), (torch.int8, 300), (torch.bfloat16, 130)])
+def test_rows_of_narrow_weights_are_streamed(dtype, length):
+    class Streams(toroid.Choices):
+        def streamed_run(self, element_bytes, elements):
+            return 128 // element_bytes
+
+    def f(x, w):
+        return F.linear(x, w.float())
+
+    args = whole_numbers(1, length), whole_numbers(37, length, dtype=dtype, below=128)
+    candidate = toroid.compile(toroid.from_torch(f, args), choices=Streams())
+    assert "kernel.prefetch" in str(candidate.module) and torch.equal(candidate(*args), f(*args))
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_grouped_heads_share_a_product(queries, each_target):
+    def f(q, k, v, seen):
+        return F.scaled_dot_product_attention(q, k, v, seen, enable_gqa=True)
+
+    q, k, v = torch.randn(2, 6, queries, 16), torch.randn(2, 2, 40, 16), torch.randn(2, 2, 40, 16)
+    check(f, q, k, v, torch.rand(2, 6, queries, 40) < 0.7)

@@ -13,6 +13,8 @@ from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
 lowers = Registry()
 
+_FEW_QUERIES = 4
+
 
 def _weights(shifted: Term, mask: Term | None) -> Term:
     """Subnormal weights are zero, as in eager. A mask of -100 makes many, and a CPU is slow to multiply them."""
@@ -41,6 +43,14 @@ class _Heads:
             x = self.graph.broadcast(x, (0, 1, 3, 4), (batch, groups, heads // groups, *rest))
         return self.graph.reshape(x, (batch, heads, *rest))
 
+    def times(self, x: Term, shared: Term) -> Term:
+        """Each head of `x` by that of its group. With few queries a group is one product, which reads `shared` once."""
+        (batch, heads, rows, depth), (_, groups, _, columns) = shape_of(x), shape_of(shared)
+        if groups == heads or not 0 < (rows.constant or 0) <= _FEW_QUERIES:
+            return self.graph.matmul(x, self.repeated(shared))
+        stacked = self.graph.reshape(x, (batch, groups, heads // groups * rows, depth))
+        return self.graph.reshape(self.graph.matmul(stacked, shared), (batch, heads, rows, columns))
+
     def summed(self, x: Term) -> Term:
         """The gradient of `repeated`."""
         (batch, heads, *rest), groups = shape_of(x), shape_of(self.key)[1]
@@ -56,7 +66,7 @@ class _Heads:
 
     def scores(self, is_causal: bool, mask: Term | None) -> Term:
         graph = self.graph
-        scores = graph.matmul(self.query, graph.swap(self.repeated(self.key), 2, 3)) * self.factor()
+        scores = self.times(self.query, graph.swap(self.key, 2, 3)) * self.factor()
         if mask is not None:
             scores += mask.cast(scores.dtype)
         if is_causal:
@@ -84,7 +94,7 @@ def attention(
     weights = _weights(scores - top, attn_mask)
     (total,) = graph.reduce(weights, "add", [3], keep=True)
     total = total.apply("eq", 0).select(1, total)
-    output = graph.matmul(weights, heads.repeated(value).cast(weights.dtype)) * (1 / total)
+    output = heads.times(weights, value.cast(weights.dtype)) * (1 / total)
     return [output, graph.reshape(top + total.apply("log"), call.results[1].shape)]
 
 
