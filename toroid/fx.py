@@ -126,7 +126,10 @@ class _Emitter:
         extern = ExternCall(op)
         bindings = Bindings(operands, self.sizes, extern.constant, partial(self.call, torch.as_strided))
         args, kwargs = op.template.arguments(bindings)
-        leaves = self.call(torch.utils._pytree.tree_leaves, self.call(extern.operator, *args, **kwargs))
+        function = extern.operator
+        if op.template.writes_operands:
+            function = _named(lambda *given, **named: extern.operator(*given, **named), "write_in_place")
+        leaves = self.call(torch.utils._pytree.tree_leaves, self.call(function, *args, **kwargs))
         kept = zip(op.template.kept or range(len(op.results)), op.results, strict=False)
         return [self.call(aten.copy_.default, self.empty(layout_of(result)), leaves[at]) for at, result in kept]
 

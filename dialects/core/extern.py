@@ -5,6 +5,8 @@ It reads as Python, but it is only ever parsed, never executed. An argument is a
 `torch.as_strided(operands[i], sizes, strides)` is a view of an operand, for elements that overlap.
 An operator that writes to its arguments is named as `ops.library.name.overload`, in a call of one of
 `FUNCTIONALISERS`, which gives it copies. A subscript after the call, such as `[0, 2]`, keeps only some of its results.
+With `_only_clone_these_bases`, the last results are the new values of the bases that it lists. Any other base is
+written where it lies, which only a host program may ask for.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ import ast
 import copy
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -30,6 +32,9 @@ _ARITHMETIC: Mapping[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Mod: operator.mod,
 }
 FUNCTIONALISERS = ("higher_order.auto_functionalized", "higher_order.auto_functionalized_v2")
+
+COPIED = "_only_clone_these_bases"
+_BASES = "_all_bases"
 
 _SPECIAL = {"inf": math.inf, "nan": math.nan}
 
@@ -88,6 +93,29 @@ class CallTemplate:
     @property
     def name(self) -> str:
         return ".".join(self.operator)
+
+    def _listed(self, name: str) -> list[ast.expr] | None:
+        lists = (each.value for each in self._call.keywords if each.arg == name)
+        return next((node.elts for node in lists if isinstance(node, ast.List)), None)
+
+    @property
+    def writes_operands(self) -> bool:
+        copied = [ast.unparse(node) for node in self._listed(COPIED) or ()]
+        return COPIED in self._named and copied != [str(at) for at in range(len(self._listed(_BASES) or ()))]
+
+    def updates(self, results: int) -> dict[int, int]:
+        """Of so many results, those that are the new value of an operand, each with that operand's position."""
+        bases = self._listed(_BASES) or [] if COPIED in self._named and not self.writes_operands else []
+        placed = enumerate(bases, results - len(bases)) if len(bases) <= results else ()
+        return {at: _position(node.slice) for at, node in placed if isinstance(node, ast.Subscript)}
+
+    def in_place(self, results: int, dropped: Collection[int]) -> str:
+        """The same call, but some of its `updates` are made to the operands themselves, and are not returned."""
+        call, count = copy.deepcopy(self._call), len(self._listed(_BASES) or ())
+        copied = [base for base in range(count) if results - count + base not in dropped]
+        next(each for each in call.keywords if each.arg == COPIED).value = ast.parse(str(copied), mode="eval").body
+        kept = [leaf for at, leaf in enumerate(self.kept or range(results)) if at not in dropped]
+        return f"{ast.unparse(call)}[{', '.join(map(str, kept)) or '()'}]"
 
     def spelled(self, operands: Sequence[str], sizes: Mapping[str, str]) -> str:
         """The arguments as Python, given the variables that hold the operands and the sizes."""

@@ -491,6 +491,10 @@ class ExternOp(ExternBase):
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
 
+    def verify_(self) -> None:
+        super().verify_()
+        require(not self.template.writes_operands, "the call must copy all that it writes, as tensors are immutable")
+
 
 @irdl_op_definition
 class CollectiveOp(CollectiveBase):

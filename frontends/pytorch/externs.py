@@ -12,7 +12,7 @@ from xdsl.ir import BlockArgument
 
 from toroid.dialects import graph
 from toroid.dialects.core.boundary import ExternBase
-from toroid.dialects.core.extern import format_size
+from toroid.dialects.core.extern import COPIED, format_size
 from toroid.dialects.core.syntax import joined
 from toroid.dialects.core.types import Layout, TensorType, layout_of
 from toroid.dialects.elem.term import Term
@@ -30,6 +30,12 @@ def _dense(layout: Layout) -> Layout:
 def _sees_strides(op: Any) -> bool:
     """A custom operator is promised eager's very strides, and attention on a GPU needs their alignment."""
     return getattr(op, "namespace", None) not in ("aten", "prims", "_c10d_functional") or "attention" in str(op)
+
+
+def _returns_bases_last(op: Any, bases: Sequence[Any]) -> bool:
+    """For an operator that writes to its arguments, once it is made functional. One with `out` returns only those."""
+    is_plain = isinstance(op, torch._ops.OpOverload) and all(each.alias_info is None for each in op._schema.returns)
+    return is_plain and all(isinstance(base, torch.Tensor) for base in bases)
 
 
 def _memory_of(builder: GraphBuilder, x: Term, layout: Layout) -> Term:
@@ -95,6 +101,9 @@ def call_extern(
                 return repr(argument)
         raise Unsupported(f"{op} with an argument of type {type(argument).__name__}")
 
+    if (bases := kwargs.get("_all_bases")) and _returns_bases_last(args[0], bases):
+        kwargs = {**kwargs, COPIED: list(range(len(bases)))}
+        used = sorted({*used, *range(len(leaves) - len(bases), len(leaves))})
     listed = ", ".join([*map(spelled, args), *(f"{name}={spelled(value)}" for name, value in kwargs.items())])
     if any(symbols.has_new_dimension(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)):
         used = range(len(leaves))

@@ -6,9 +6,9 @@
                                                         func.return %a
 
 A kernel writes over a tensor only if that tensor is the program's own or was donated to it, is dead afterwards, and
-the kernel either does not read it or allows the pair in place. A result that is returned also takes any dead donated
-argument of its type. Each result of `main` is a buffer of its own, unless
-it is an alias or overwrites an argument.
+the kernel either does not read it or allows the pair in place. So does a custom operator that writes to an argument.
+A result that is returned also takes any dead donated argument of its type. Each result of `main` is a buffer of its own,
+unless it is an alias or overwrites an argument.
 """
 
 from __future__ import annotations
@@ -35,7 +35,6 @@ from toroid.passes.rewriting import erase, insert_before, replace_results
 _HOST_TWINS: dict[type[Operation], type[Op]] = {
     graph.EmptyOp: host.AllocOp,
     graph.LiteralOp: host.LiteralOp,
-    graph.ExternOp: host.ExternOp,
     graph.CollectiveOp: host.CollectiveOp,
     graph.WaitOp: host.WaitOp,
     graph.InspectOp: host.InspectOp,
@@ -94,11 +93,12 @@ class _Bufferizer:
     def run(self) -> None:
         old = [op for op in self.entry.block.ops if op.dialect_name() not in ("host", "func")]
         for op in reversed(old):
-            if isinstance(op, kernel.CallOp):
-                self._pass_target_back(op)
+            self._pass_target_back(op)
         for op in old:
             if isinstance(op, kernel.CallOp):
                 self._launch(op)
+            elif isinstance(op, graph.ExternOp):
+                self._extern(op)
             elif isinstance(op, graph.BarrierOp):
                 self.buffers[op.result] = self._copy(self.buffers[op.input], op)
             elif type(op) in _HOST_TWINS:
@@ -111,14 +111,39 @@ class _Bufferizer:
             erase(op)
         self.entry.func.update_function_type()
 
-    def _pass_target_back(self, op: kernel.CallOp) -> None:
+    def _pass_target_back(self, op: Operation) -> None:
         """Where a chain of updates ends in an argument, each of them may be made there."""
-        for at, position in op.bases.items():
-            result, base = op.results[at], op.operands[position]
-            is_last = self.last_user[base] is op and list(op.bases.values()).count(position) == 1
-            goes_on = result in self.overwritten and not graph.is_aliased(result) and is_last
-            if goes_on and isinstance(base, OpResult) and self._may_overwrite(op, result, base):
+        for result, base in self._updates(op).items():
+            if result in self.overwritten and not graph.is_aliased(result) and isinstance(base, OpResult):
                 self.overwritten[base] = self.overwritten[result]
+
+    def _updates(self, op: Operation) -> dict[SSAValue, SSAValue]:
+        """The results that are the new value of an operand whose old one nothing needs, each with that operand."""
+        if isinstance(op, kernel.CallOp):
+            pairs = [(op.results[at], op.operands[position]) for at, position in op.bases.items()]
+            sole = [(result, base) for result, base in pairs if [x for _, x in pairs].count(base) == 1]
+            return {result: base for result, base in sole if self._may_overwrite(op, result, base)}
+        if not isinstance(op, graph.ExternOp) or not self.in_place:
+            return {}
+        pairs = [(op.results[at], op.operands[x]) for at, x in op.template.updates(len(op.results)).items()]
+        alike = [(result, base) for result, base in pairs if layout_of(base) == layout_of(result)]
+        return {y: x for y, x in alike if self.last_user[x] is op and list(op.operands).count(x) == 1}
+
+    def _extern(self, op: graph.ExternOp) -> None:
+        """An operator that writes to a tensor gets the tensor itself, if that is the program's to write."""
+        taken = {}
+        for result, base in self._updates(op).items():
+            buffer, target = self.buffers[base], self.overwritten.get(result)
+            is_spare = isinstance(buffer.owner, host.AllocOp) or buffer in self.donated
+            if (is_spare or (buffer is target and not graph.is_aliased(result))) and not graph.is_aliased(base):
+                taken[result] = buffer
+        returned = [result for result in op.results if result not in taken]
+        dropped = [result.index for result in op.results if result in taken]
+        call = op.template.in_place(len(op.results), dropped) if taken else op.call.data
+        operands, types = [self.buffers[x] for x in op.operands], [_as_buffer(x.type) for x in returned]
+        insert_before(op, twin := host.ExternOp.make(operands, types, call=call, binds=op.binds.data))
+        self.buffers.update(taken)
+        self.buffers.update(zip(returned, twin.results, strict=True))
 
     def _collect_donations(self, op: Operation) -> None:
         """Note the donated arguments that are dead after an op."""

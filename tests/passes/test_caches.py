@@ -74,3 +74,74 @@ def test_random_writes_through_random_views(seed, dynamic):
 
     args = [torch.randint(9, (1, 3, 4, 5)).float(), torch.tensor([4, 2])]
     assert_agrees(compiled(steps, dynamic=dynamic, choices=Always(), fallback="allow"), steps, args, exact=True)
+
+
+ADDRESSES = []
+
+
+@torch.library.custom_op("toroid_tests::append", mutates_args=["keys", "values"])
+def append(keys: torch.Tensor, values: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    ADDRESSES.append((keys.data_ptr(), values.data_ptr()))
+    keys[3] += new
+    values[4] -= new
+    return new * 2
+
+
+append.register_fake(lambda keys, values, new: torch.empty_like(new))
+
+
+def twice(keys, values, new):
+    append(keys, values, append(keys, values, new + 1))
+    return keys[:8].sum(0)
+
+
+def imported(function, args):
+    """`from_torch` can't trace an operator that writes to its arguments."""
+    return toroid.compile(torch.export.export(Calls(function), tuple(args)), target="interp", pipeline=()).module
+
+
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, keys, values, new):
+        return self.function(keys, values, new)
+
+
+@pytest.mark.parametrize("how", ["compiled", "program", "fx"])
+def test_a_custom_operator_gets_the_cache_itself(how, each_target):
+    args = [torch.randn(50, 4), torch.randn(50, 4), torch.randn(4)]
+    candidate = compiled(twice, fallback="allow")
+    if how != "compiled":
+        candidate = program(imported(twice, args), fallback="allow")
+    if how == "fx":
+        (candidate := candidate.to_fx()).graph.eliminate_dead_code()
+        candidate.recompile()
+    assert_agrees(candidate, twice, args)
+    ADDRESSES.clear()
+    candidate(*args)
+    assert [(args[0].data_ptr(), args[1].data_ptr())] * 2 == ADDRESSES
+
+
+@pytest.mark.parametrize("seen", ["old value", "own tensor", "as an operand", "views", "copy"])
+def test_a_custom_operator_writes_nothing_that_is_still_needed(seen, each_target):
+    def step(keys, values, new):
+        old = keys.clone()
+        if seen == "own tensor":
+            append(made := keys * 2, values, new)
+            return made, old
+        if seen == "views":
+            return append(keys[5:], keys[:5], new), old
+        append(old if seen == "copy" else keys, values, keys[0] if seen == "as an operand" else new)
+        return old + keys
+
+    check(step, torch.randn(50, 4), torch.randn(50, 4), torch.randn(4), fallback="allow")
+
+
+def test_a_custom_operator_writes_to_numpy_arrays_too():
+    args = [torch.randn(50, 4), torch.randn(50, 4), torch.randn(4)]
+    arrays = [x.numpy().copy() for x in args]
+    found = program(imported(twice, args), fallback="allow")(*arrays)
+    expected = twice(*args)
+    torch.testing.assert_close(list(map(torch.from_numpy, (found, *arrays))), [expected, *args])

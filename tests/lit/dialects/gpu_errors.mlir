@@ -274,3 +274,11 @@ kernel.func @k() grid (p < 1) {
 func.func @main() {
   func.return
 }
+
+// -----
+
+func.func @main(%x: !graph.tensor<f32[4]>) {
+  // expected-error@+1 {{the call must copy all that it writes}}
+  graph.extern %x "higher_order.auto_functionalized_v2(ops.a.b.default, _all_bases=[operands[0]], _only_clone_these_bases=[])[()]"
+  func.return
+}
