@@ -7,8 +7,8 @@
 
 A kernel writes over a tensor only if that tensor is the program's own or was donated to it, is dead afterwards, and
 the kernel either does not read it or allows the pair in place. So does a custom operator that writes to an argument.
-A result that is returned also takes any dead donated argument of its type. Each result of `main` is a buffer of its own,
-unless it is an alias or overwrites an argument.
+A result that is returned also takes any dead donated argument of its type. Each result of `main` is a buffer of its
+own, unless it is an alias or overwrites an argument.
 """
 
 from __future__ import annotations
