@@ -116,27 +116,29 @@ class GpuChoices:
         narrow = element_bytes < 4
         sides = [(128, 128), (64, 128), (64, 64), (32, 64), (32, 32)][0 if narrow else 2 :]
         filling = [s for s in sides if batch * math.ceil(m / s[0]) * math.ceil(n / s[1]) >= self.gpu.multiprocessors]
-        tiles = []
+        tiles, deepest = [], 64 if narrow else 32 if self.splits_factors() else 16
         for rows, columns in [*filling, *reversed(sides)]:
-            wanted = zip((rows, columns, 64 if narrow else 32), (m, n, k), strict=True)
+            wanted = zip((rows, columns, deepest), (m, n, k), strict=True)
             rows, columns, depth = (max(min(side, power_of_two_above(size)), 16) for side, size in wanted)
             stages = max(min(self.gpu.shared_bytes // ((rows + columns) * depth * element_bytes) - 1, 3), 1)
             tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns > 64 * 128 else 4, stages))
         return tiles
 
     def splits_factors(self) -> bool:
-        """Whether an f32 dot runs on tensor cores, as six dots of bf16."""
-        return self.gpu.has_tensor_cores
+        """Whether an f32 dot runs on tensor cores, as six dots of bf16. That has never been timed, so it does not."""
+        return False
 
     def product_rows(self, first: MatmulShape, second: MatmulShape) -> int:
         """How many rows a program takes through two products: a power of two. Zero stores the first product whole."""
         narrow = max(first.k, second.n) <= 128 and first.n >= 4 * max(first.k, second.n)
-        fills = second.batch * second.m >= 48 * self.gpu.multiprocessors
-        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), 64 if fills else 32)
+        # Hopper's tensor cores take 64 rows at once. Without them, so many would spill.
+        is_tall = self.splits_factors() and second.batch * second.m >= 48 * self.gpu.multiprocessors
+        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), 64 if is_tall else 32)
 
     def strip_tiles(self, rows: int) -> list[GpuTile]:
         """Each is those rows, by so many columns of the first product."""
-        return [GpuTile((rows, columns), warps, 2) for columns, warps in ((64, 4), (32, 4), (64, 8))]
+        shapes = ((64, 4), (32, 4), (64, 8)) if self.splits_factors() else ((32, 8), (64, 8), (32, 4))
+        return [GpuTile((rows, columns), warps, 2) for columns, warps in shapes]
 
     def trims_columns(self, second: MatmulShape) -> bool:
         """Whether a strip on a GPU should `trim` its second product's sum to what a mask lets through."""

@@ -2,9 +2,9 @@
 
     %c = kernel.dot %a, %b, %acc : f32<64, 64>      =>      %c = kernel.dot %a, %b, %acc factors split : f32<64, 64>
 
-Each factor is split into three bf16 that add up to it, and six of the nine products are summed. That is as accurate as
-an f32 dot, but it rounds differently, and a factor below 2**-110 loses bits. `Choices.splits_factors` says where it is
-faster. With `tf32`, which follows PyTorch's flags, the factors keep only 11 bits.
+With `tf32`, which follows PyTorch's flags, the factors keep only 11 bits. Otherwise, if `Choices.splits_factors` asks,
+each factor is split into three bf16 that add up to it, and six of the nine products are summed. What is dropped is
+within an f32's rounding, but a factor below 2**-110 loses bits.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ class UseTensorCores(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         choices = choices_of(ctx, op)
-        for function in kernel.kernels_of(op).values():
+        for function in kernel.kernels_of(op).values() if choices.gpu.has_tensor_cores else ():
             for dot in function.walk():
                 if not isinstance(dot, kernel.DotOp) or dtype_of(dot.lhs) is not DType.F32:
                     continue
-                if self.tf32 and choices.gpu.has_tensor_cores:
+                if self.tf32:
                     dot.factors = Name("tf32")
                 elif dot.factors.data == "whole" and choices.splits_factors():
                     dot.factors = Name("split")

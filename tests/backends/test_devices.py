@@ -72,7 +72,7 @@ def test_convolutions_and_plain_products_are_the_libraries_unless_fallback_is_re
     shapes = [("cuda", shape) for shape in ((2, 4, 20), (16, 4, 3), (20, 18))]
     for fallback, libraries in (("allow", 2), ("error", 0)):
         source = program(imported(f, *shapes, fallback=fallback), fallback=fallback).source
-        assert (source.count("extern(torch.ops.aten"), source.count("= split_dot(")) == (libraries, 2 - libraries)
+        assert (source.count("extern(torch.ops.aten"), source.count("tl.dot(")) == (libraries, 2 - libraries)
         assert_agrees(on_the_cpu(source), f, [torch.randn(shape) for _, shape in shapes])
 
 

@@ -75,10 +75,15 @@ def test_later_calls_may_differ_in_size_and_alignment(autotune):
         torch.testing.assert_close(candidate(x), f(x), rtol=0, atol=0)
 
 
+class Splits(toroid.Choices):
+    def splits_factors(self):
+        return True
+
+
 def split_product(a, b):
     """The interpreter takes f32 factors whole, unless it is told that its bf16 dots are mended."""
     module = toroid.from_torch(torch.mm, [a, b])
-    source = program(module, choices=toroid.Choices(gpu=toroid.Gpu.named("sm_90"))).source
+    source = program(module, choices=Splits(gpu=toroid.Gpu.named("sm_90"))).source
     assert "= split_dot(" in source
     loaded = load(source, interpreted=not a.is_cuda)
     loaded.HAS_BF16_DOTS = tl.constexpr(True)

@@ -1,8 +1,9 @@
-// RUN: toroid-opt %s --gpu sm_90 -p use-tensor-cores | toroid-opt | FileCheck %s
+// RUN: toroid-opt %s --gpu sm_90 --load %S/Inputs/splits.py --choices Splits -p use-tensor-cores | toroid-opt | FileCheck %s
 // RUN: toroid-opt %s --gpu sm_80 -p 'use-tensor-cores{tf32=true}' | FileCheck %s --check-prefix TF32
-// RUN: toroid-opt %s --gpu gfx942 -p 'use-tensor-cores{tf32=true}' | FileCheck %s --check-prefix AMD
+// RUN: toroid-opt %s --gpu gfx942 -p 'use-tensor-cores{tf32=true}' | FileCheck %s --check-prefix WHOLE
+// RUN: toroid-opt %s --gpu sm_90 -p use-tensor-cores | FileCheck %s --check-prefix WHOLE
 
-// AMD-NOT: factors
+// WHOLE-NOT: factors
 
 // The second dot's factors suit tensor cores as they are.
 // CHECK: kernel.dot %a, %a, %a factors split :

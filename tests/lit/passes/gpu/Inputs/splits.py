@@ -1,0 +1,6 @@
+import toroid
+
+
+class Splits(toroid.Choices):
+    def splits_factors(self):
+        return True
