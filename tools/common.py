@@ -84,7 +84,7 @@ class Setup:
         named = {getattr(args, "target", None), *args.passes.replace(",", " ").split()}
         backends = [backend for name, backend in self.extensions.backends.items() if name in named]
         lacks = FEATURES - FEATURES.intersection(*(backend.features for backend in backends))
-        self.target = ModuleTarget(machine, gpu, lacks)
+        self.target = ModuleTarget(machine, gpu, lacks, self.extensions.instructions)
         kind = usable(self.extensions.choices, args.choices)
         if kind is not Choices:  # its constructor is promised a machine; the default one needs no LLVM for a GPU
             machine = machine or Target.named("host")

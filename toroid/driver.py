@@ -23,7 +23,7 @@ from toroid.dialects import graph, host, loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import CompileError, describe, position_of
 from toroid.dialects.core.subprograms import all_programs
-from toroid.dialects.core.target import retarget
+from toroid.dialects.core.target import ModuleTarget, retarget
 from toroid.dialects.io import text
 from toroid.dialects.io.verify import verify
 from toroid.dialects.schedule import attach
@@ -102,6 +102,7 @@ def build(
     if options.target == "triton":
         require_triton()
     retarget(module, stated_target(options.heuristics, options.backend.features))
+    retarget(module, ModuleTarget(instructions=options.extensions.instructions))
     if options.freeze:
         Entry(module).freeze()
     if options.schedule_blocks:

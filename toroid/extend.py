@@ -6,6 +6,7 @@ from toroid.backend import Backend
 from toroid.dialects import elem, graph, host, kernel, loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.op import Op
 from toroid.dialects.core.types import TensorType, layout_of
 from toroid.dialects.elem import constant_of
@@ -25,6 +26,7 @@ __all__ = [
     "Entry",
     "Expr",
     "GraphBuilder",
+    "Instruction",
     "ModulePass",
     "Op",
     "Schedule",

@@ -1,4 +1,4 @@
-"""Passes, dialects, lowerings, templates, `Choices` and backends from outside: from a file, or an installed package."""
+"""Passes, dialects, lowerings, templates, instructions, `Choices` and backends from a file or an installed package."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 
 from toroid.backend import BUILT_IN, Backend, Destination
+from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.target import FEATURES
 from toroid.passes.choices import Choices
 from toroid.passes.pipeline import PASSES, PipelineSpec, resolve
@@ -80,6 +81,10 @@ class Extensions:
     def dialects(self) -> Sequence[Dialect]:
         dialects = {x.name: x for x in self._values() if isinstance(x, Dialect)}
         return [each for each in dialects.values() if any(map(_is_users, (*each.operations, *each.attributes)))]
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return tuple(dict.fromkeys(x for x in self._values() if isinstance(x, Instruction)))
 
     @cached_property
     def lowerings(self) -> Mapping[str, Callable[..., Any]]:

@@ -99,6 +99,7 @@ class _KernelRun:
                 return _along_lane(op, operands)
             case kernel.DotOp():
                 lhs, rhs, addend = (x.reshape(padded(x.shape, 2)).astype(operands[2].dtype) for x in operands)
+                rhs = rhs.reshape(-1, lhs.shape[1]).T if op.using.data else rhs
                 with np.errstate(all="ignore"):
                     return [(addend + lhs @ rhs).reshape(operands[2].shape)]
         return ()

@@ -53,6 +53,12 @@ class DType(StrEnum):
         """The type that arithmetic and accumulation happen in."""
         return DType.F32 if self.is_float and self.size < 4 else self
 
+    def holds(self, other: DType) -> bool:
+        """Whether it is the other type, or a wider one of its sort that has all its values."""
+        if self.is_float or other.is_float:
+            return self is other or (self.is_float and other.is_float and other.size < self.size)
+        return self is other or (other.size < self.size and (self.kind == "i" or other.kind != "i"))
+
     @cached_property
     def full_name(self) -> str:
         """As NumPy and PyTorch spell it."""

@@ -23,6 +23,9 @@ class Target:
     l2_bytes: int = 512 << 10
     cores: int = 4
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     @staticmethod
     def named(name: str) -> Target:
         """`host`, one of the fixed machines `avx2`, `avx512` and `neon`, or a processor as LLVM names it."""
@@ -35,30 +38,36 @@ class Target:
 
 
 MACHINES = {
-    "avx2": Target("x86_64-unknown-linux-gnu", "haswell", "", 32, 16),
-    "avx512": Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 64, 32, l2_bytes=1 << 20),
-    "neon": Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 16, 32, l1_bytes=64 << 10),
+    "avx2": Target("x86_64-unknown-linux-gnu", "haswell", "+avx2", 32, 16),
+    "avx512": Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+avx512bw", 64, 32, l2_bytes=1 << 20),
+    "neon": Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod", 16, 32, l1_bytes=64 << 10),
 }
 
 PROCESSORS = {
-    name: replace(MACHINES[family], cpu=name, l1_bytes=l1_kib << 10, l2_bytes=l2_kib << 10)
-    for name, family, l1_kib, l2_kib in [
-        ("haswell", "avx2", 32, 256),
-        ("broadwell", "avx2", 32, 256),
-        ("skylake", "avx2", 32, 256),
-        ("alderlake", "avx2", 48, 1280),
-        ("znver2", "avx2", 32, 512),
-        ("znver3", "avx2", 32, 512),
-        ("skylake-avx512", "avx512", 32, 1024),
-        ("cascadelake", "avx512", 32, 1024),
-        ("icelake-server", "avx512", 48, 1280),
-        ("sapphirerapids", "avx512", 48, 2048),
-        ("znver4", "avx512", 32, 1024),
-        ("znver5", "avx512", 48, 1024),
-        ("neoverse-n1", "neon", 64, 1024),
-        ("neoverse-n2", "neon", 64, 1024),
-        ("neoverse-v1", "neon", 64, 1024),
-        ("neoverse-v2", "neon", 64, 1024),
+    name: replace(
+        MACHINES[family],
+        cpu=name,
+        features=",+".join([MACHINES[family].features, *more.split()]),
+        l1_bytes=l1_kib << 10,
+        l2_bytes=l2_kib << 10,
+    )
+    for name, family, l1_kib, l2_kib, more in [
+        ("haswell", "avx2", 32, 256, ""),
+        ("broadwell", "avx2", 32, 256, ""),
+        ("skylake", "avx2", 32, 256, ""),
+        ("alderlake", "avx2", 48, 1280, "avxvnni"),
+        ("znver2", "avx2", 32, 512, ""),
+        ("znver3", "avx2", 32, 512, ""),
+        ("skylake-avx512", "avx512", 32, 1024, ""),
+        ("cascadelake", "avx512", 32, 1024, "avx512vnni"),
+        ("icelake-server", "avx512", 48, 1280, "avx512vnni"),
+        ("sapphirerapids", "avx512", 48, 2048, "avx512vnni avx512bf16 amx-bf16"),
+        ("znver4", "avx512", 32, 1024, "avx512vnni avx512bf16"),
+        ("znver5", "avx512", 48, 1024, "avx512vnni avx512bf16"),
+        ("neoverse-n1", "neon", 64, 1024, ""),
+        ("neoverse-n2", "neon", 64, 1024, "i8mm bf16"),
+        ("neoverse-v1", "neon", 64, 1024, "i8mm bf16"),
+        ("neoverse-v2", "neon", 64, 1024, "i8mm bf16"),
     ]
 }
 

@@ -3,7 +3,8 @@
     builtin.module attributes {toroid.target = {gpu = {arch = "sm_90", multiprocessors = 132}, lacks = ["sort"]}}
 
 `cpu` has the fields of a `Target`, `gpu` those of a `Gpu`, and `lacks` the features that the backend does not have.
-A machine that is left out is the host's. The body of a branch or a loop has the target of the module around it.
+`instructions` lists those that extensions add. A machine that is left out is the host's. The body of a branch or a
+loop has the target of the module around it.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, Module
 from xdsl.ir import Attribute, Operation
 
 from toroid.dialects.core.errors import CompileError
+from toroid.dialects.core.instructions import INSTRUCTIONS, Instruction
 from toroid.dialects.core.machines import Gpu, Target
 
 TARGET = "toroid.target"
@@ -35,6 +37,13 @@ class ModuleTarget:
     cpu: Target | None = None
     gpu: Gpu | None = None
     lacks: frozenset[str] = frozenset()
+    instructions: tuple[Instruction, ...] = ()
+
+    @property
+    def usable_instructions(self) -> tuple[Instruction, ...]:
+        """Those that the CPU has. An extension's come last, and replace any of their name."""
+        named = {each.name: each for each in (*INSTRUCTIONS, *self.instructions)}
+        return tuple(each for each in named.values() if self.machine.has(each.needs))
 
     @property
     def machine(self) -> Target:
@@ -54,17 +63,19 @@ def target_of(op: Operation) -> ModuleTarget:
 
 
 def retarget(module: ModuleOp, target: ModuleTarget) -> None:
-    """The machines of `target` replace the module's, and the features that it lacks are added."""
+    """The machines of `target` replace the module's, and its instructions and what it lacks are added."""
     old = target_of(module)
     machines = {"cpu": target.cpu or old.cpu, "gpu": target.gpu or old.gpu}
     parts: dict[str, Any] = {name: asdict(machine) for name, machine in machines.items() if machine is not None}
     if lacks := target.lacks | old.lacks:
         parts["lacks"] = sorted(lacks)
+    if instructions := {each.name: each for each in (*old.instructions, *target.instructions)}:
+        parts["instructions"] = list(map(asdict, instructions.values()))
     if parts:
         module.attributes[TARGET] = _attribute(parts)
 
 
-def _read(cpu: Any = None, gpu: Any = None, lacks: Any = ()) -> ModuleTarget:
+def _read(cpu: Any = None, gpu: Any = None, lacks: Any = (), instructions: Any = ()) -> ModuleTarget:
     if unknown := set(lacks) - FEATURES:
         raise ValueError(f"unknown feature {min(map(str, unknown))}; the features are {', '.join(sorted(FEATURES))}")
     for name, value in {**(cpu or {}), **(gpu or {})}.items():
@@ -76,7 +87,8 @@ def _read(cpu: Any = None, gpu: Any = None, lacks: Any = ()) -> ModuleTarget:
             is_valid = isinstance(value, int) and (8 if name == "vector_registers" else 1) <= value < 1 << 40
         if not is_valid:
             raise ValueError(f"{name} can't be {value!r}")
-    return ModuleTarget(Target(**cpu) if cpu else None, Gpu(**gpu) if gpu else None, frozenset(lacks))
+    added = tuple(Instruction(**each) for each in instructions)
+    return ModuleTarget(Target(**cpu) if cpu else None, Gpu(**gpu) if gpu else None, frozenset(lacks), added)
 
 
 def _plain(attribute: Attribute) -> Any:
@@ -97,4 +109,4 @@ def _attribute(value: Any) -> Attribute:
         return DictionaryAttr({name: _attribute(part) for name, part in value.items()})
     if isinstance(value, list):
         return ArrayAttr(map(_attribute, value))
-    return StringAttr(value) if isinstance(value, str) else IntegerAttr(value, i64)
+    return StringAttr(str(value)) if isinstance(value, str) else IntegerAttr(int(value), i64)

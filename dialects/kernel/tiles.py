@@ -176,11 +176,15 @@ class DotOp(Op):
 
     The factors have the type of the sum, or are both f16 or both bf16 where that is f32. `factors` lets tensor cores
     take f32 ones: cut short to `tf32`, or each `split` into three bf16. A backend without them ignores it.
+
+    With `using` and the name of an instruction, the factors have that instruction's types, and the right one is one row
+    of `n * k`, with the terms of each column side by side.
     """
 
     name = "kernel.dot"
-    DEFAULTS: ClassVar = {"factors": "whole"}
+    DEFAULTS: ClassVar = {"factors": "whole", "using": ""}
     factors = prop_def(Name)
+    using = prop_def(Name)
     lhs = operand_def(TileType)
     rhs = operand_def(TileType)
     addend = operand_def(TileType)
@@ -192,7 +196,11 @@ class DotOp(Op):
         dtype, (m, n), k = tiles[2].dtype, padded(tiles[2].shape, 2), padded(tiles[0].shape, 2)[1]
         require(dtype.widened is dtype, f"cast {dtype} to {dtype.widened} before accumulating it")
         narrow = tiles[0].dtype if tiles[0].dtype.widened is dtype and tiles[0].dtype.size == 2 else dtype
-        require_types(tiles[:2], [TileType.of(narrow, (m, k)), TileType.of(narrow, (k, n))], "the factors")
+        expected = [TileType.of(narrow, (m, k)), TileType.of(narrow, (k, n))]
+        if self.using.data:
+            left, right = (tile.dtype if dtype.holds(tile.dtype) else dtype for tile in tiles[:2])
+            expected = [TileType.of(left, (m, k)), TileType.of(right, (n * k,))]
+        require_types(tiles[:2], expected, "the factors")
         require_types(self.result_types, tiles[2:], "the result")
         require(self.factors.data in ("whole", "tf32", "split"), "factors must be tf32 or split")
         require(self.factors.data == "whole" or narrow is DType.F32, "only f32 factors can be cut or split")

@@ -39,7 +39,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.ir import Block, BlockArgument, Dialect, Operation, SSAValue
 from xdsl.irdl import (
@@ -341,13 +341,15 @@ class ContractOp(Loop):
     `%d = loop.contract (k < 8) rows [i] columns [j] {...} by {...} : i32`
 
     The type of the sum is written where an operand's is narrower. With `dot 16` after the columns, 16 terms at a time
-    go to one `kernel.dot`, whose rows lie along `lane1` and whose columns lie along `lane0`.
+    go to one `kernel.dot`, whose rows lie along `lane1` and whose columns lie along `lane0`. `using sdot`
+    after that names its instruction.
     """
 
     name = "loop.contract"
     rows = prop_def(Names)
     columns = prop_def(Names)
     dot = opt_prop_def(Int)
+    using = opt_prop_def(Name)
     result = result_def(TileType)
     lhs = region_def("single_block")
     rhs = region_def("single_block")
@@ -369,7 +371,9 @@ class ContractOp(Loop):
         rows = Names.parse_short(parser)
         parser.parse_keyword("columns")
         columns = Names.parse_short(parser)
-        dot = {"dot": Int.parse_short(parser)} if parser.parse_optional_keyword("dot") else {}
+        dot: dict[str, Any] = {"dot": Int.parse_short(parser)} if parser.parse_optional_keyword("dot") else {}
+        if dot and parser.parse_optional_keyword("using"):
+            dot["using"] = Name.parse_short(parser)
         lhs = parse_block(parser)
         parser.parse_keyword("by")
         blocks = [lhs, parse_block(parser)]
@@ -378,6 +382,7 @@ class ContractOp(Loop):
 
     def print_body(self, printer: Printer) -> None:
         dot = "" if self.dot is None else f"dot {self.dot.short()} "
+        dot += "" if self.using is None else f"using {self.using.short()} "
         head = f" {self.axes_text()} rows {self.rows.short()} columns {self.columns.short()} {dot}"
         write(printer, head, self.lhs, " by ", self.rhs)
         if self.widens:
@@ -388,13 +393,14 @@ class ContractOp(Loop):
         _check_accumulators(self.results)
         for side, region in (("left", self.lhs), ("right", self.rhs)):
             operands = yielded(region.block)
-            if len(operands) != 1 or not _widens_exactly(dtype_of(operands[0]), dtype_of(self.result)):
+            if len(operands) != 1 or not dtype_of(self.result).holds(dtype_of(operands[0])):
                 require_types(types_of(operands), self.result_types, f"the {side} operand")
             require(not any(isinstance(op, _WRITERS) for op in region.walk()), "an operand can't store")
         owner, is_scheduled = self.parent_op(), _in_scheduled_nest(self)
         require(
             self.dot is None or (is_scheduled and self.dot.data >= 1), "only a scheduled nest uses a dot, of some depth"
         )
+        require(self.using is None or self.dot is not None, "only a dot uses an instruction")
         if is_scheduled and not self.rows.data and not self.columns.data:
             return
         is_plain = isinstance(owner, ForOp) and not owner.results and not owner.scans()
@@ -420,12 +426,6 @@ class ContractOp(Loop):
                 )
                 closed = all(block.is_ancestor(x.owner) or not _made_in(owner, x) for x in op.operands)
                 require(closed, f"the {side} operand uses a value from the rest of the nest")
-
-
-def _widens_exactly(narrow: DType, wide: DType) -> bool:
-    if narrow.is_float or wide.is_float:
-        return narrow.is_float and wide.is_float and narrow.size < wide.size
-    return narrow.size < wide.size and (wide.kind == "i" or narrow.kind != "i")
 
 
 def _bound(op: Op, owner: Loop) -> Iterable[str]:

@@ -233,17 +233,18 @@ class StageOp(Step):
     `schedule.stage rhs of terms at slice layout [panel, terms, column] as packed`
 
     The operand is an input such as `in0`, or the `lhs` or `rhs` of the contraction over some axis. `spare` adds unused
-    elements to each dimension of the local.
+    elements to each dimension of the local. `type` gives the local another type, which must hold every value.
     """
 
     name = "schedule.stage"
     UNLABELLED: ClassVar = "operand"
-    DEFAULTS: ClassVar = {"of": "", "layout": (), "spare": ()}
+    DEFAULTS: ClassVar = {"of": "", "layout": (), "spare": (), "type": ""}
     operand = prop_def(Name)
     summed = prop_def(Name, prop_name="of")
     at = prop_def(Name)
     layout = prop_def(Names)
     spare = prop_def(Ints)
+    dtype = prop_def(Name, prop_name="type")
     local = prop_def(Name, prop_name="as")
 
 
@@ -274,6 +275,8 @@ class UseOp(Step):
     """Compute a tile of the contraction over an axis with an instruction, `depth` terms at a time.
 
     `schedule.use dot for term depth 16`
+
+    One of the machine's own, such as `sdot`, has a depth of its own.
     """
 
     name = "schedule.use"
@@ -283,6 +286,18 @@ class UseOp(Step):
     instruction = prop_def(Name)
     axis = prop_def(Name, prop_name="for")
     depth = prop_def(Int)
+
+
+@irdl_op_definition
+class DistributeOp(Step):
+    """Multiply by a factor of a contraction's operand once for each point of an outer axis, and not for each term.
+
+    `schedule.distribute group`
+    """
+
+    name = "schedule.distribute"
+    UNLABELLED: ClassVar = "axis"
+    axis = prop_def(Name)
 
 
 @irdl_op_definition
@@ -423,13 +438,17 @@ class PackOp(Step):
     """Give the right operand of the contraction over an axis a nest of its own, which lays it out in panels.
 
     `schedule.pack k columns 64`
+
+    With `depth`, so many terms of each column lie side by side, as an instruction of that depth wants them.
     """
 
     name = "schedule.pack"
     UNLABELLED: ClassVar = "axis"
-    POSITIVE: ClassVar = ("columns",)
+    DEFAULTS: ClassVar = {"depth": 1}
+    POSITIVE: ClassVar = ("columns", "depth")
     axis = prop_def(Name)
     columns = prop_def(Int)
+    depth = prop_def(Int)
 
 
 @irdl_op_definition
@@ -502,6 +521,7 @@ ScheduleDialect = Dialect(
         StageOp,
         PadOp,
         UseOp,
+        DistributeOp,
         SkipOp,
         TrimOp,
         OnlineOp,

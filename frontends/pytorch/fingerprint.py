@@ -43,7 +43,8 @@ def graph_fingerprint(module: GraphModule) -> tuple[str, set[str]] | None:
             digest.update(repr((node.name, _target(module, node), parts, position and describe(position))).encode())
     except _NotPlain:
         return None
-    digest.update(repr((torch.__version__, torch.get_default_dtype())).encode())
+    capability = torch.backends.cpu.get_cpu_capability()  # it sets the layout of packed weights
+    digest.update(repr((torch.__version__, torch.get_default_dtype(), capability)).encode())
     return digest.hexdigest(), devices
 
 

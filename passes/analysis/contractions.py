@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from toroid.dialects import elem, loop
+from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis, count
+from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.dialects.index import Expr, Ranges, simplify
+from toroid.dialects.index import ONE, ZERO, Expr, Ranges, simplify
 from toroid.passes.choices import MatmulShape
 
 _FAR_BYTES = 1024
@@ -37,6 +39,28 @@ class Product:
         axes = {axis.name: axis for axis in owner.axes.data}
         return Product(owner, op, axes.pop(op.rows.data[-1]), axes.pop(op.columns.data[-1]), tuple(axes.values()))
 
+    @staticmethod
+    def of_vector(owner: loop.Loop) -> Product | None:
+        """A product whose left operand is a vector has a row that is no axis of the loop."""
+        op = owner.contraction()
+        if op is None or op.rows.data or not op.columns.data or len(op.axes.data) > 1:
+            return None
+        axes = {axis.name: axis for axis in owner.axes.data}
+        return Product(owner, op, Axis("$row", ONE), axes.pop(op.columns.data[-1]), tuple(axes.values()))
+
+    @property
+    def dtypes(self) -> tuple[DType, DType, DType]:
+        """Those of the operands before they are widened, and that of the sum."""
+        lhs, rhs = (dtype_of(before_widening(yielded(region.block)[0])) for region in self.op.regions)
+        return lhs, rhs, dtype_of(self.op.result)
+
+    def suits(self, instruction: Instruction) -> bool:
+        """Whether the operands have types that it takes, and the left one has its terms in one run."""
+        has_windows = (load := plain_load(self.op.lhs.block)) is not None and address_of(load).stride(
+            self.k.name
+        ) is None
+        return instruction.takes(*self.dtypes) and self.k.extent.constant is not None and not has_windows
+
     @property
     def k(self) -> Axis:
         return self.op.axes.data[0]
@@ -60,15 +84,32 @@ class Product:
 
     def panel(self) -> int | None:
         """How wide the panels are, if the right operand lies in panels already: each row of one follows the last."""
-        if (load := plain_load(self.op.rhs.block)) is None:
-            return None
-        offset = address_of(load)
-        width = (offset.stride(self.k.name) or Expr.of(0)).constant
-        if not width or width < 0 or width.bit_count() != 1:
-            return None
-        ranges = Ranges().inside(loop.axes_around(load)).between("$column", 0, width - 1)
-        within = simplify(offset.substitute({self.n.name: Expr.of(self.n.name) * width + "$column"}), ranges)
-        return width if within.stride("$column") == 1 else None
+        return None if (found := self.panels()) is None else found[0]
+
+    def panels(self) -> tuple[int, int] | None:
+        """Their width, and how many terms of each column lie side by side. All its parts must lie so."""
+        loads = (op for op in self.op.rhs.walk() if isinstance(op, loop.LoadOp))
+        found = {self._panels_of(load) for load in loads if any(self.n.name in i.names for i in load.index.data)}
+        return found.pop() if len(found) == 1 else None
+
+    def _panels_of(self, load: loop.LoadOp) -> tuple[int, int] | None:
+        offset, (n, k) = address_of(load), (self.n.name, self.k.name)
+        last = [size.constant or 0 for size in layout_of(load.source).shape[-2:]]
+        guesses = [((offset.stride(k) or ZERO).constant or 0, 1)]
+        if plain_load(self.op.rhs.block) is None:
+            guesses = [(last[-1], 1)]
+        elif len(last) == 2 and len(load.index.data) >= 4:
+            guesses.append((last[0], last[1]))
+        for width, depth in guesses:
+            if width > 0 and width.bit_count() == 1 and depth > 0:
+                ranges = Ranges().inside(
+                    [*loop.axes_around(load), ("$column", Expr.of(width)), ("$term", Expr.of(depth))]
+                )
+                term = Expr.of(k) * depth + "$term" if depth > 1 else Expr.of(k)
+                within = simplify(offset.substitute({n: Expr.of(n) * width + "$column", k: term}), ranges)
+                if within.stride("$column") == depth and (depth == 1 or within.stride(k) == width * depth):
+                    return width, depth
+        return None
 
 
 def plain_load(block: Block) -> loop.LoadOp | None:
@@ -79,6 +120,14 @@ def plain_load(block: Block) -> loop.LoadOp | None:
         case [loop.LoadOp() as load, elem.ApplyOp() as cast, _] if cast.FUNCTION.name == "cast":
             return load if yielded(block)[0] is cast.result else None
     return None
+
+
+def before_widening(value: SSAValue) -> SSAValue:
+    while isinstance(op := value.owner, elem.ApplyOp) and op.FUNCTION.name == "cast":
+        if not dtype_of(value).holds(dtype_of(op.operands[0])):
+            break
+        value = op.operands[0]
+    return value
 
 
 def address_of(load: loop.LoadOp) -> Expr:

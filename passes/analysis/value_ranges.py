@@ -1,16 +1,20 @@
-"""Bounds on integers that come from data, as far as a modulo or a clamp sets them."""
+"""Bounds on integers that come from data, as far as a modulo, a clamp, a mask or a shift sets them."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from xdsl.ir import OpResult, SSAValue
 
 from toroid.dialects import elem, loop
 from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import ZERO, Expr, Ranges, maximum, minimum
 
 Bounds = tuple[Expr | None, Expr | None]
 """The least and the greatest value, in sizes alone. None is unknown."""
+Span = tuple[int, int]
 
 _DEEPEST = 8
 
@@ -51,3 +55,50 @@ def bounds(value: SSAValue, *, through_loads: bool, depth: int = 0) -> Bounds:
             return (None if a is None or c is None else minimum(a, c)), (d if b is None else b)
         return (c if a is None else a), (None if b is None or d is None else maximum(b, d))
     return None, None
+
+
+class IntegerSpans:
+    """The least and the greatest of values that are certainly integers, in whatever type. A zero is never -0.0."""
+
+    def __init__(self) -> None:
+        self._known: dict[SSAValue, Span | None] = {}
+
+    def of(self, value: SSAValue) -> Span | None:
+        if value not in self._known:
+            dtype, span = dtype_of(value), self._computed(value)
+            # Every float of two bytes or more has these integers.
+            low, high = (-256, 256) if dtype.is_float else (int(dtype.lowest), int(dtype.highest))
+            fits = span is not None and low <= span[0] and span[1] <= high and (dtype.size > 1 or not dtype.is_float)
+            self._known[value] = span if fits else None if dtype.is_float else (low, high)
+        return self._known[value]
+
+    def _computed(self, value: SSAValue) -> Span | None:
+        """As if nothing wrapped or rounded."""
+        if isinstance(op := value.owner, elem.ConstantOp):
+            is_whole = float(op.value).is_integer() and repr(op.value) != "-0.0"
+            return (int(op.value), int(op.value)) if is_whole else None
+        if isinstance(op, loop.IfOp):
+            at = op.results.index(value)
+            return self._either([yielded(region.block)[at] for region in op.regions])
+        if not isinstance(op, elem.ApplyOp):
+            return None
+        match op.FUNCTION.name, [self.of(operand) for operand in op.operands]:
+            case "select", _:
+                return self._either(op.operands[1:])
+            case "cast", [span]:
+                return span
+            case "add", [(a, b), (c, d)]:
+                return a + c, b + d
+            case "sub", [(a, b), (c, d)]:
+                return a - d, b - c
+            case "and", [(a, b), (c, d)] if a >= 0 or c >= 0:
+                return 0, min(high for low, high in [(a, b), (c, d)] if low >= 0)
+            case "shr", [(a, b), (c, d)] if 0 <= c == d < 8 * dtype_of(value).size:
+                return a >> c, b >> c
+            case "mod", [_, (c, d)] if c > 0 and not dtype_of(value).is_float:
+                return 0, d - 1
+        return None
+
+    def _either(self, values: Sequence[SSAValue]) -> Span | None:
+        spans = [span for span in map(self.of, values) if span is not None]
+        return (min(low for low, _ in spans), max(high for _, high in spans)) if len(spans) == len(values) else None

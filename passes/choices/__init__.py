@@ -45,6 +45,8 @@ class InlineCandidate:
     is_epilogue: bool
     """Whether it could be computed for free with a product before it, where its readers can't be."""
     on_gpu: bool
+    dequantises: bool = False
+    """Whether it is computed from a byte or less for each element, and from little else."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Choices(CpuChoices, GpuChoices):
     def should_inline(self, candidate: InlineCandidate) -> bool:
         """Otherwise the tensor is stored. The work done again is weighed against a store and a load."""
         if candidate.widens and candidate.feeds_contraction:  # an operand is packed, and not read for each term
+            return True
+        if candidate.dequantises and candidate.feeds_contraction and not candidate.on_gpu:
             return True
         repeated, traffic = candidate.cost * (candidate.evaluations - 1), 2 * max(candidate.element_bytes, 4)
         if not candidate.on_gpu:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.machines import Target
 
 
@@ -95,6 +97,29 @@ class CpuChoices:
         """How many weights of a matrix-vector product to take between two prefetches of the next row. Zero is none."""
         is_far = elements * element_bytes >= self.target.l2_bytes
         return 128 // element_bytes if element_bytes < 4 and is_far else 0
+
+    def vector_panel(self, weight_bits: int, element_bytes: int) -> int:
+        """How wide the panels of a frozen matrix are, if one row is multiplied with it. Zero leaves it where it lies.
+
+        Weights of whole bytes are as quick to read in place, and a copy would double their memory.
+        """
+        return 4 * self.target.vector_bytes // element_bytes if weight_bits < 8 else 0
+
+    def scales_once(self, group: int) -> bool:
+        """Whether to `distribute` a scale that so many weights share. It changes how the product rounds."""
+        return group >= 8
+
+    def dot_instruction(self, offered: Sequence[Instruction], shape: MatmulShape, frozen: bool) -> Instruction | None:
+        """Of those that take a product's operands. None widens them, which needs no pass to interleave their terms."""
+
+        def suits(each: Instruction) -> bool:
+            # Processors with AMX issue their bf16 dot so slowly that two multiply-adds are quicker.
+            is_slow = each.lhs.is_float and self.target.has("amx-bf16")
+            fills_register = each.rows == 1 and each.columns * shape.element_bytes == self.target.vector_bytes
+            return fills_register and shape.k % each.depth == 0 and not is_slow
+
+        suitable = filter(suits, offered if frozen or shape.m >= 32 else ())
+        return max(suitable, key=lambda each: (each.depth, each.accumulates), default=None)
 
     def prefetch_distance(self, lines: int) -> int:
         """How many iterations ahead, for a loop that takes so many cache lines in each."""

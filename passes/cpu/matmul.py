@@ -14,9 +14,11 @@ the next is prefetched.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from toroid.dialects import loop
+from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.passes.analysis.contractions import Product, plain_load
 from toroid.passes.analysis.nests import op_cost
@@ -40,7 +42,9 @@ def blockable(owner: loop.Loop) -> Product | None:
 class ProductShape:
     """What the schedule depends on, besides the blocking."""
 
-    def __init__(self, product: Product, blocking: MatmulBlocking, planner: Planner) -> None:
+    def __init__(
+        self, product: Product, blocking: MatmulBlocking, planner: Planner, instructions: Sequence[Instruction]
+    ) -> None:
         self.product, self.blocking, self.planner, self.entry = product, blocking, planner, planner.entry
         self.dtype = dtype_of(product.op.result)
         self.lanes = planner.choices.target.vector_bytes // self.dtype.size
@@ -48,7 +52,19 @@ class ProductShape:
             raise ValueError(f"the tile_columns and depth of {blocking} must be multiples of {self.lanes}")
         self.height, self.width = blocking.tile_rows * blocking.row_tiles, blocking.tile_columns * blocking.column_tiles
         self.run = product.run_of_lhs(self.entry)
-        self.depth, self.piece = self._slices(self.run or product.k.extent.constant)
+        self.instruction = self._instruction(instructions)
+        if self.instruction is None:
+            self.depth, self.piece = self._slices(self.run or product.k.extent.constant)
+        else:  # a slice takes as much of the cache as one of wide terms would
+            self.depth, self.piece = blocking.depth * self.instruction.depth, None
+
+    def _instruction(self, usable: Sequence[Instruction]) -> Instruction | None:
+        """One that the right operand has been packed for."""
+        width, depth = self.product.panels() or (0, 1)
+        offered = [each for each in usable if each.depth == depth and self.product.suits(each)]
+        if not offered or width % self.blocking.tile_columns:
+            return None
+        return self.planner.choices.dot_instruction(offered, self.product.shape(self.entry), True)
 
     def _slices(self, run: int | None) -> tuple[int, int | None]:
         """The depth of a slice, and the length of the pieces that make it up, if it is cut into any."""
@@ -76,6 +92,8 @@ class ProductShape:
 
     def reads_rhs_in_place(self) -> bool:
         product, columns = self.product, self.blocking.tile_columns
+        if self.instruction is not None:
+            return True
         if (load := plain_load(product.op.rhs.block)) is None:
             return False
         offset, panel = self.planner.addresses[load], product.panel()
@@ -94,6 +112,13 @@ class ProductShape:
             self.planner.body_time(ops, Vector(product.n, self.lanes, rows)) for rows in (None, product.k)
         )
         return square < by_row and self.lanes <= 16
+
+    def lhs_suits(self, instruction: Instruction) -> bool:
+        """Whether the instruction can take the left operand from where it lies."""
+        load = plain_load(self.product.op.lhs.block)
+        if load is None or dtype_of(load.result) is not instruction.lhs:
+            return False
+        return self.planner.addresses[load].stride(self.product.k.name) == 1
 
     def lhs_runs_along_rows(self) -> bool:
         product, rows = self.product, self.blocking.tile_rows
@@ -161,7 +186,12 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
             draft.reorder(f"{rhs}_{column}", f"{rhs}_{terms}")
             draft.vectorize(f"{rhs}_{terms}", lanes, dim=1)
         draft.vectorize(f"{rhs}_{column}", lanes)
-    if shape.run is None and shape.lhs_runs_along_rows():
+    if (instruction := shape.instruction) is not None:
+        if not shape.lhs_suits(instruction):
+            draft.stage("lhs", of=terms, at=band, layout=[row, terms], name=lhs, dtype=instruction.lhs)
+            _pad(draft, f"{lhs}_{row}", "repeat")
+            draft.vectorize(f"{lhs}_{terms}", lanes * instruction.depth)
+    elif shape.run is None and shape.lhs_runs_along_rows():
         # It is read in its own order. Spare terms keep the bands from sharing sets of the cache.
         pitch = power_of_two_above(blocking.tile_rows)
         draft.stage(
@@ -182,7 +212,7 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     _pad(draft, column, "zero")
     draft.vectorize(row, dim=1)
     draft.vectorize(column)
-    draft.use("dot", terms)
+    draft.use("dot" if instruction is None else instruction.name, terms)
 
     if shape.piece is not None:
         draft.split(terms, shape.piece, piece, term)

@@ -8,9 +8,40 @@ from __future__ import annotations
 
 from toroid.dialects import loop
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.passes.analysis.contractions import address_of
+from toroid.passes.analysis.contractions import Product, address_of, plain_load
 from toroid.passes.choices import Choices
 from toroid.passes.steps.draft import Draft
+
+_LONGEST_WORD = 16
+"""In weights."""
+
+
+def stream_panels(draft: Draft, choices: Choices) -> None:
+    """Write the steps for a product whose weights `pack` has put several to a word, if the nest is one."""
+    product = Product.of(draft.op) or Product.of_vector(draft.op)
+    if product is None or (width := product.panel()) is None or plain_load(product.op.rhs.block) is not None:
+        return
+    loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
+    runs = sorted(
+        {
+            call.right.constant or 1
+            for load in loads
+            for call in address_of(load).calls()
+            if call.left.name == product.k.name
+        }
+    )
+    if not runs or runs[0] > _LONGEST_WORD or runs[-1] % runs[0]:
+        return
+    panel, column, group, terms, word, term = draft.fresh("panel", "column", "group", "terms", "word", "term")
+    with draft.attempt():
+        draft.split(product.n.name, width, panel, column)
+        draft.split(product.k.name, runs[-1], group, terms)
+        draft.split(terms, runs[0], word, term)
+        draft.vectorize(column)
+        if len(runs) > 1 and choices.scales_once(runs[-1]):
+            with draft.attempt():
+                draft.distribute(group)
+        draft.unroll(term)
 
 
 def stream_rows(draft: Draft, choices: Choices) -> None:

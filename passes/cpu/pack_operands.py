@@ -4,7 +4,8 @@
       loop.load %w[j, k]                  =>       schedule.pack k columns 64
     }                                            }
 
-A frozen operand is always packed, since `hoist-frozen` then does that only once.
+A frozen operand is packed whenever that helps, since `hoist-frozen` then does it only once. So is one that a dot
+instruction will take.
 """
 
 from __future__ import annotations
@@ -21,9 +22,8 @@ from xdsl.passes import ModulePass
 from toroid.dialects import loop
 from toroid.dialects.core.fields import count
 from toroid.passes.analysis.contractions import Product, address_of, plain_load
-from toroid.passes.analysis.nests import (
-    names_used,
-)
+from toroid.passes.analysis.narrow_parts import narrow_parts
+from toroid.passes.analysis.nests import names_used
 from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of, supports
 from toroid.passes.loop.hoist_frozen import frozen_tensors
@@ -44,20 +44,26 @@ class PackOperands(ModulePass):
 
 
 def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None:
-    entry, product = draft.program.entry, Product.of(draft.op)
+    entry, product = draft.program.entry, Product.of(draft.op) or Product.of_vector(draft.op)
     if product is None or not supports(draft.op, "templates"):
         return
-    blocking = choices.matmul_blocking(product.shape(entry))
-    if blocking is None or is_packed(product, blocking.tile_columns):
-        return
     loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
-    used = names_used(product.op.rhs)
-    blocks = product.m.extent.ceildiv(blocking.tile_rows * blocking.row_tiles)
-    repeats = entry.estimate(blocks * count(axis for axis in product.batch if axis.name not in used))
+    used, shape = names_used(product.op.rhs), product.shape(entry)
     once = bool(loads) and all(load.source in frozen for load in loads) and used.isdisjoint(entry.sizes)
-    if once or choices.packs_ahead(repeats, _is_scrambled(product)):
+    blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
+    if blocking is None:
+        bits = min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
+        columns, depth = choices.vector_panel(bits, shape.element_bytes) if once else 0, 1
+    else:
+        offered = [each for each in draft.program.instructions if product.suits(each)]
+        instruction = choices.dot_instruction(offered, shape, once)
+        blocks = product.m.extent.ceildiv(blocking.tile_rows * blocking.row_tiles)
+        repeats = entry.estimate(blocks * count(axis for axis in product.batch if axis.name not in used))
+        pays = once or instruction is not None or choices.packs_ahead(repeats, _is_scrambled(product))
+        columns, depth = blocking.tile_columns if pays else 0, 1 if instruction is None else instruction.depth
+    if columns and not is_packed(product, columns):
         with draft.attempt():
-            draft.pack(product.k.name, blocking.tile_columns)
+            draft.pack(product.k.name, columns, depth)
 
 
 def _is_scrambled(product: Product) -> bool:

@@ -10,7 +10,7 @@ from toroid.passes.analysis.contractions import Product
 from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.context import remark, supports
 from toroid.passes.cpu.matmul import ProductShape, blockable, schedule_product
-from toroid.passes.cpu.matvec import stream_rows
+from toroid.passes.cpu.matvec import stream_panels, stream_rows
 from toroid.passes.cpu.planner import Planner
 from toroid.passes.cpu.strips import stream_columns
 from toroid.passes.cpu.vectors import schedule_vectors
@@ -32,6 +32,8 @@ class Recipe:
     def write(self, draft: Draft, choices: Choices) -> None:
         if draft.is_untouched and draft.op.has_inner_contraction():
             stream_columns(draft, choices)
+        if draft.is_untouched and self.configuration == "planned":
+            stream_panels(draft, choices)
         if draft.is_untouched and self.configuration == "planned":
             stream_rows(draft, choices)
         if isinstance(self.configuration, MatmulBlocking):
@@ -77,7 +79,7 @@ def _block_products(draft: Draft, choices: Choices, blocking: MatmulBlocking | N
                 products = []
                 continue
             with draft.attempt() as refusals:
-                schedule_product(draft, ProductShape(product, chosen, planner))
+                schedule_product(draft, ProductShape(product, chosen, planner, draft.program.instructions))
             for refusal in refusals:
                 remark(draft.program.context, draft.op, f"not blocked as a matrix product: {refusal}")
     return bool(products) and not refusals

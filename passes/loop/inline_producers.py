@@ -29,6 +29,7 @@ from toroid.passes.context import choices_of, remark
 from toroid.passes.dce import erase_unused_tensors
 from toroid.passes.loop.builder import Index
 from toroid.passes.loop.copier import Copier
+from toroid.passes.loop.fusion_cost import bytes_of
 from toroid.passes.rewriting import erase, is_used, replace
 from toroid.passes.steps.names import placed_later
 
@@ -134,6 +135,7 @@ def _plan(
                 _widens(nest),
                 is_epilogue,
                 on_gpu,
+                demand.contracted and _dequantises(nest, formulas, entry),
             )
             inlines = not must_store and choices_of(context, entry.func).should_inline(candidate)
             if not must_store:
@@ -209,6 +211,21 @@ def _widens(nest: loop.NestOp) -> bool:
         case [loop.LoadOp() as load, elem.ApplyOp() as op, _]:
             return op.FUNCTION.name == "cast" and dtype_of(op.result).size > dtype_of(load.result).size
     return False
+
+
+def _dequantises(nest: loop.NestOp, formulas: dict[loop.NestOp, loop.StoreOp], entry: Entry) -> bool:
+    sources, todo = dict[SSAValue, None](), [nest]
+    while todo and len(sources) <= _MAX_DEPTH:
+        fresh = [source for source in todo.pop().inputs() if source not in sources]
+        sources.update(dict.fromkeys(fresh))
+        todo += [op for source in fresh if isinstance(op := source.owner, loop.NestOp) and op in formulas]
+    stored = [source for source in sources if source.owner not in formulas]
+    largest = max(stored, key=lambda source: bytes_of(source, entry), default=None)
+    if todo or largest is None or (layout_of(largest).dtype.size > 1 and layout_of(largest).dtype.is_float):
+        return False
+    elements = entry.estimate(count(nest.axes.data))
+    is_weight_sized = elements <= 8 * bytes_of(largest, entry)
+    return is_weight_sized and sum(bytes_of(source, entry) for source in stored) <= 1.5 * elements
 
 
 def _costs(formulas: dict[loop.NestOp, loop.StoreOp], entry: Entry) -> dict[loop.NestOp, int]:

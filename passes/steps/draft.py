@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 from xdsl.ir import BlockArgument
@@ -22,6 +23,7 @@ from toroid.passes.steps import (
     close,
     compute_at,
     compute_with,
+    distribute,
     factor,
     inline,
     invariants,
@@ -75,6 +77,7 @@ _ON_LOOPS: Mapping[type[schedule.Step], _StepFile] = {
     schedule.StageOp: stage,
     schedule.PadOp: pad,
     schedule.UseOp: use,
+    schedule.DistributeOp: distribute,
     schedule.SkipOp: skip,
     schedule.TrimOp: trim,
     schedule.OnlineOp: online,
@@ -108,7 +111,8 @@ class Draft(Steps):
     @property
     def tree(self) -> Nest:
         if self._tree is None:
-            self._tree = tree_of(self.op, self.program.entry.sizes, self.program.on_gpu)
+            read = tree_of(self.op, self.program.entry.sizes, self.program.on_gpu)
+            self._tree = replace(read, instructions=self.program.instructions)
         return self._tree
 
     @property

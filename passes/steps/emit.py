@@ -124,7 +124,7 @@ class _Emitter(Copier):
 
     def _contraction(self, node: Contraction, owner: Node | None) -> SSAValue:
         rows, columns = _roles(node, owner)
-        dot = {"dot": node.dot} if node.dot else {}
+        dot = {name: value for name, value in [("dot", node.dot), ("using", node.instruction)] if value}
         types, axes = [TileType.of(dtype_of(node.results[0]))], self._axes(node)
         op = loop.ContractOp.make([], types, self._blocks(node), axes=axes, rows=rows, columns=columns, **dot)
         return self.builder.insert(op.with_kinds(self._kinds(node))).result

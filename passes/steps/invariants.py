@@ -144,6 +144,10 @@ def _check_dot(node: Contraction, scope: _Scope, nest: Nest) -> None:
     sides = [scope.lanes[dim].kind.lanes if dim in scope.lanes else 1 for dim in (0, 1)]
     if node.dot * max(sides) > MOST_LANES[nest.on_gpu]:
         raise Refused(f"an operand would have {node.dot * max(sides)} lanes, and the most is {MOST_LANES[nest.on_gpu]}")
+    for each in nest.instructions:
+        if each.name == node.instruction and (sides[0] % each.columns or sides[1] % each.rows):
+            sums = f"{each.rows} by {each.columns} sums"
+            raise Refused(f"{each.name} takes {sums}, which must divide the tile's {sides[1]} by {sides[0]}")
     if nest.on_gpu and (min(node.dot, *sides) < SMALLEST_GPU_DOT or node.dot.bit_count() != 1):
         raise Refused(f"on a GPU a dot's rows, columns and depth are powers of two, at least {SMALLEST_GPU_DOT}")
     if nest.on_gpu and dtype_of(node.results[0]) is not DType.F32:

@@ -4,21 +4,31 @@
 loop.contract (k < 96) ... by {                              store %w[64*p + j, k] to %out[p, k, j]
   loop.load %w[j, k]                       =>              loop.contract (k < 96) ... by {
 }                                                            loop.load %panels[j floordiv 64, k, j mod 64]
+
+Of a quantised operand, the integers and the scales are packed apart, in the fewest bits that hold them. The arithmetic
+that joins them stays in the product.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
-from toroid.dialects import elem, loop, schedule
+from toroid.dialects import loop, schedule
+from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.op import Op, yielded
-from toroid.dialects.core.types import TensorType, TileType, dtype_of
-from toroid.dialects.index import ZERO, Expr
-from toroid.passes.analysis.contractions import Product, address_of, plain_load
+from toroid.dialects.core.types import TensorType, dtype_of
+from toroid.dialects.elem.term import Term
+from toroid.dialects.index import ONE, ZERO, Expr
+from toroid.passes.analysis.contractions import Product, address_of, before_widening, plain_load
+from toroid.passes.analysis.narrow_parts import Part, narrow_parts, needed_ops
 from toroid.passes.analysis.nests import (
     delinearised,
     names_used,
@@ -32,8 +42,8 @@ from toroid.passes.steps.tree import Refused
 
 
 def check(nest: loop.NestOp, step: schedule.PackOp, program: Program) -> Product:
-    if (product := Product.of(nest)) is None:
-        raise Refused("the nest is not a product with rows, columns and one summed axis")
+    if (product := Product.of(nest) or Product.of_vector(nest)) is None:
+        raise Refused("the nest is not a product with columns and one summed axis")
     if product.k.name != step.axis.data:
         raise Refused(f"the product sums over {product.k.name}, not {step.axis.data}")
     check_operand(product)
@@ -50,40 +60,97 @@ def is_packed(product: Product, columns: int) -> bool:
 
 
 def rewrite(nest: loop.NestOp, step: schedule.PackOp, product: Product, program: Program) -> loop.NestOp:
-    in_panels(product, step.columns.data, program.entry)
+    in_panels(product, step.columns.data, program.entry, step.depth.data)
     return nest
 
 
-def in_panels(product: Product, columns: int, entry: Entry) -> None:
-    block, n, k = product.op.rhs.block, product.n, product.k
-    load, used = plain_load(block), names_used(product.op.rhs)
-    value = yielded(block)[0] if load is None else load.result
-    batch = [axis for axis in product.batch if axis.name in used]
-    shape = [*(axis.extent for axis in batch), n.extent.ceildiv(columns), k.extent, Expr.of(columns)]
-    builder = NestBuilder(entry.sizes, [TensorType.of(dtype_of(value), shape)], shape)
-    builder.location = product.op.location
-    *outer, panel, step, within = index_of(builder.axes)
-    names = {n.name: panel * columns + within, k.name: _in_memory_order(product, step, entry)}
-    copier = Copier(builder, {**dict(zip((axis.name for axis in batch), outer, strict=True)), **names})
-
-    def element() -> list[SSAValue]:
-        copier.copy_ops(block.ops)
-        return [copier[value]]
-
-    (packed,) = builder.branch([n.extent - 1 - names[n.name]], element, lambda: [builder.constant(0, dtype_of(value))])
-    builder.store(packed, builder.outputs[0], [*outer, panel, names[k.name], within])
-    insert_before(product.owner, panels := builder.finish())
-    panels.location = product.owner.location
-
-    column, wide = Expr.of(n.name), dtype_of(yielded(block)[0])
-    index = (*index_of(batch), column // columns, Expr.of(k.name), column % columns)
-    ops: list[Op] = [loop.LoadOp.make(panels.results, [TileType.of(dtype_of(value))], index=index)]
-    if wide is not dtype_of(value):
-        ops.append(elem.ApplyOp.of("cast", ops[0].results, wide))
-    _refill(block, [*ops, loop.YieldOp.make(ops[-1].results)])
+def in_panels(product: Product, columns: int, entry: Entry, depth: int = 1) -> None:
+    block = product.op.rhs.block
+    (result,) = yielded(block)
+    is_whole = depth > 1 or any(isinstance(op, loop.CheckDivisorOp) for op in block.walk())
+    parts = [Part.whole(before_widening(result))] if is_whole else narrow_parts(product)
+    reader = NestBuilder(entry.sizes, [], [])
+    reader.reserve(
+        name for op in product.owner.walk() if isinstance(op, Op) for name in (*op.defines(), *op.defines_inside())
+    )
+    reader.location, copier = product.op.location, Copier(reader)
+    for part in parts:
+        panels = _Panels(product, part, columns, depth)
+        insert_before(product.owner, nest := panels.written(entry))
+        nest.location = product.owner.location
+        copier.values[part.value] = panels.read(reader, nest.results[0])
+    copier.copy_ops(needed_ops(block, [result], given=copier.values))
+    reader.insert(loop.YieldOp.make([copier[result]]))
+    _refill(block, [reader.block.detach_op(op) for op in list(reader.block.ops)])
 
 
-def _refill(block: Block, ops: list[Op]) -> None:
+@dataclass(frozen=True)
+class _Panels:
+    """One part of the operand, as `[batch..., panel, line, column]`. With a depth, each of those has so many terms."""
+
+    product: Product
+    part: Part
+    columns: int
+    depth: int
+
+    @property
+    def batch(self) -> list[Axis]:
+        used = names_used(self.product.op.rhs)
+        return [axis for axis in self.product.batch if axis.name in used]
+
+    @property
+    def terms_in_line(self) -> int:
+        """Zero is all of them."""
+        return self.part.group * self.part.per_cell * self.depth
+
+    def written(self, entry: Entry) -> loop.NestOp:
+        product, part, batch = self.product, self.part, self.batch
+        lines = product.k.extent.ceildiv(self.terms_in_line) if self.terms_in_line else ONE
+        shape = [*(axis.extent for axis in batch), product.n.extent.ceildiv(self.columns), lines, Expr.of(self.columns)]
+        shape += [Expr.of(self.depth)] * (self.depth > 1)
+        builder = NestBuilder(entry.sizes, [TensorType.of(part.cell, shape)], shape)
+        builder.location, index = product.op.location, index_of(builder.axes)
+        outer, (panel, line, within, *term) = index[: len(batch)], index[len(batch) :]
+        names = {
+            **dict(zip((axis.name for axis in batch), outer, strict=True)),
+            product.n.name: panel * self.columns + within,
+        }
+        first = line * self.terms_in_line + sum(term, ZERO)
+        if self.terms_in_line == 1 and plain_load(product.op.rhs.block) is not None:
+            first = index[len(batch) + 1] = _in_memory_order(product, line, entry)
+        cell = self._element(builder, names, first)
+        if part.per_cell > 1:
+            mask = (1 << part.bits) - 1
+            later = (self._element(builder, names, first + at) for at in range(1, part.per_cell))
+            cell = reduce(or_, ((each & mask) << part.bits * at for at, each in enumerate([cell, *later])))
+        builder.store(cell.value, builder.outputs[0], index)
+        return builder.finish()
+
+    def _element(self, builder: NestBuilder, names: Mapping[str, Expr], term: Expr) -> Term:
+        """Zero beyond the last column or term."""
+        product, part, block = self.product, self.part, self.product.op.rhs.block
+        copier = Copier(builder, {**names, product.k.name: term})
+
+        def element() -> list[SSAValue]:
+            copier.copy_ops(block.ops if part.group == 1 else needed_ops(block, [part.value]))
+            return [builder.cast(copier[part.value], part.cell)]
+
+        inside = [product.n.extent - 1 - names[product.n.name], product.k.extent - 1 - term]
+        return builder.term(builder.branch(inside, element, lambda: [builder.constant(0, part.cell)])[0])
+
+    def read(self, builder: NestBuilder, panels: SSAValue) -> SSAValue:
+        part, column, term = self.part, Expr.of(self.product.n.name), Expr.of(self.product.k.name)
+        line = term // self.terms_in_line if self.terms_in_line else ZERO
+        index = [*index_of(self.batch), column // self.columns, line, column % self.columns]
+        cell: Term = builder.term(builder.load(panels, index + [term % self.depth] * (self.depth > 1)))
+        if part.per_cell > 1:  # to the top of the cell and down again, which keeps its sign if it has one
+            spare = 8 * part.cell.size - part.bits
+            above = builder.term(builder.value(-(term % part.per_cell) * part.bits + spare)).cast(part.cell)
+            cell = ((cell << above) >> spare).cast(DType.I32)
+        return cell.cast(dtype_of(part.value)).value
+
+
+def _refill(block: Block, ops: list[Operation]) -> None:
     old = list(block.ops)
     for op in ops:
         insert_before(old[0], op)

@@ -11,6 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import fused_location
+from toroid.dialects.core.instructions import Instruction
+from toroid.dialects.core.target import target_of
 from toroid.passes import rewriting
 from toroid.passes.analysis.nests import all_nests
 from toroid.passes.analysis.timeline import Timeline
@@ -27,6 +29,10 @@ class Program:
     @cached_property
     def names(self) -> Names:
         return Names(self.module)
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return () if self.on_gpu else target_of(self.module).usable_instructions
 
     @cached_property
     def timeline(self) -> Timeline:

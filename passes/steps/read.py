@@ -86,9 +86,15 @@ def _loop(op: loop.Loop, outer: Sequence[Axis]) -> tree.Loop:
     bodies = tuple(_body(region.block, [*outer, *axes]) for region in op.regions)
     if isinstance(op, loop.ContractOp):
         roles = tuple(sum(map(Expr.of, side.data), ZERO) for side in (op.rows, op.columns))
-        dot = 0 if op.dot is None else op.dot.data
+        dot, instruction = 0 if op.dot is None else op.dot.data, "" if op.using is None else op.using.data
         return tree.Contraction(
-            results=tuple(op.results), axes=axes, bodies=bodies, exprs=roles, dot=dot, location=op.location
+            results=tuple(op.results),
+            axes=axes,
+            bodies=bodies,
+            exprs=roles,
+            dot=dot,
+            instruction=instruction,
+            location=op.location,
         )
     if isinstance(op, loop.ForOp):
         return tree.Loop(results=tuple(op.results), axes=axes, bodies=bodies, kinds=op.kinds.data, location=op.location)

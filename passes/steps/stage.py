@@ -14,10 +14,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from toroid.dialects import schedule
+from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
 from toroid.dialects.loop.kinds import OPEN
-from toroid.passes.steps import places, tree
+from toroid.passes.steps import operands, places, tree
 from toroid.passes.steps.tree import Axis, Body, Contraction, Loop, Nest, Node, Refused
 
 _SIDES = ("lhs", "rhs")
@@ -31,6 +32,8 @@ class _Operand:
     reader: Node
     """The load or the contraction."""
     body: Body
+    copied: Body
+    """The same, in the type of the local."""
     path: tuple[Node, ...]
     """From the host's body down to the reader."""
     layout: list[Axis]
@@ -62,7 +65,17 @@ def check(nest: Nest, step: schedule.StageOp) -> _Operand:
         raise Refused(f"the operand depends on what is computed inside {step.at.data}")
     places.check_fresh(nest, [*places.prefixed(step.local.data, names).values()])
     conditions += (axis.extent - 1 for axis in between.values() if axis.name not in names and not axis.never_empty)
-    return _Operand(nest, place.loop, reader, body, path, [between[name] for name in names], conditions)
+    copied = _retyped(reader, body, step.dtype.data) if step.dtype.data else body
+    return _Operand(nest, place.loop, reader, body, copied, path, [between[name] for name in names], conditions)
+
+
+def _retyped(reader: Node, body: Body, name: str) -> Body:
+    if not isinstance(reader, Contraction):
+        raise Refused("only the lhs or the rhs of a contraction can change its type")
+    own, total = operands.narrowest_dtype(body), dtype_of(reader.results[0])
+    if name not in (fitting := [dtype for dtype in DType if dtype.holds(own) and total.holds(dtype)]):
+        raise Refused(f"the type must lie between {own} and {total}: one of {', '.join(fitting)}")
+    return operands.in_dtype(body, DType(name))
 
 
 def _found(nest: Nest, host: Loop, step: schedule.StageOp) -> tuple[Node, Body, tuple[Node, ...]]:
@@ -87,12 +100,12 @@ def _found(nest: Nest, host: Loop, step: schedule.StageOp) -> tuple[Node, Body, 
 
 
 def rewrite(_: Nest, step: schedule.StageOp, operand: _Operand) -> Nest:
-    axes, (value,), reader = operand.layout, operand.body.yields, operand.reader
+    axes, (value,), reader = operand.layout, operand.copied.yields, operand.reader
     spare = step.spare.data or (0,) * len(axes)
     local = tree.new_local(dtype_of(value), (axis.most + extra for axis, extra in zip(axes, spare, strict=True)))
     index, names = [axis.position for axis in axes], {axis.name for axis in axes}
 
-    element = [*operand.body.nodes, tree.store(value, local.results[0], index)]
+    element = [*operand.copied.nodes, tree.store(value, local.results[0], index)]
     inner = [condition for condition in operand.conditions if not condition.names.isdisjoint(names)]
     copy = tree.plain_loop(_nestable(axes), tree.guarded(inner, element))
     copies = tree.guarded((each for each in operand.conditions if each not in inner), [copy])

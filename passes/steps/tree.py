@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import loop
 from toroid.dialects.core.dtypes import DType, Number
+from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.types import TensorType, TileType, dtype_of
 from toroid.dialects.elem.reductions import REDUCTIONS, Reduction, reduction_named
 from toroid.dialects.elem.term import Term
@@ -213,6 +214,7 @@ class Contraction(Loop):
     """Its bodies are the two operands. Its two expressions are the sum of its row axes, and of its column axes."""
 
     dot: int = 0
+    instruction: str = ""
 
     @property
     def reductions(self) -> list[Reduction]:
@@ -228,6 +230,8 @@ class Nest:
     sizes: frozenset[str]
     on_gpu: bool
     launch: tuple[int, int, int] | None = None
+    instructions: tuple[Instruction, ...] = ()
+    """Those that the machine has."""
 
 
 def substitution(names: Mapping[str, Expr]) -> Change:

@@ -109,16 +109,35 @@ class Steps:
         self._add(schedule.AccumulateOp, axis=axis, outside=outside, finish=finish, as_=name)
 
     def stage(
-        self, operand: str, at: str, layout: Sequence[str] = (), name: str = "", of: str = "", spare: Sequence[int] = ()
+        self,
+        operand: str,
+        at: str,
+        layout: Sequence[str] = (),
+        name: str = "",
+        of: str = "",
+        spare: Sequence[int] = (),
+        dtype: str = "",
     ) -> None:
         """The loop that copies has the axis `NAME_i` for each `i` of the layout. `name` is by default the operand's."""
-        self._add(schedule.StageOp, operand=operand, of=of, at=at, layout=layout, spare=spare, as_=name or operand)
+        self._add(
+            schedule.StageOp,
+            operand=operand,
+            of=of,
+            at=at,
+            layout=layout,
+            spare=spare,
+            type=str(dtype),
+            as_=name or operand,
+        )
 
     def pad(self, axis: str, to: int = 0, filling: str = "repeat") -> None:
         self._add(schedule.PadOp, axis=axis, to=to, with_=filling)
 
     def use(self, instruction: str, axis: str, depth: int = 1) -> None:
         self._add(schedule.UseOp, instruction=instruction, for_=axis, depth=depth)
+
+    def distribute(self, axis: str) -> None:
+        self._add(schedule.DistributeOp, axis=axis)
 
     def skip(self, axis: str) -> None:
         self._add(schedule.SkipOp, axis=axis)
@@ -156,8 +175,8 @@ class Steps:
     def rfactor(self, axis: str, pieces: int, granule: int = 1) -> None:
         self._add(schedule.RfactorOp, axis=axis, pieces=pieces, granule=granule)
 
-    def pack(self, axis: str, columns: int) -> None:
-        self._add(schedule.PackOp, axis=axis, columns=columns)
+    def pack(self, axis: str, columns: int, depth: int = 1) -> None:
+        self._add(schedule.PackOp, axis=axis, columns=columns, depth=depth)
 
     def store_into(self) -> None:
         self._add(schedule.StoreIntoOp)

@@ -39,3 +39,20 @@ def test_quantize_and_dequantize(scheme, dtype):
 
     x = torch.cat([torch.randn(8, 100) * 4, torch.arange(-400, 400).view(8, 100) * 0.025], 1).to(dtype)  # with ties
     check(f, x, torch.rand(8) / 20 + 0.01, torch.randint(-5, 5, (8,)), exact=True)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize(("rows", "columns", "group"), [(1, 128, 32), (3, 80, 64), (20, 16, 32)])
+def test_a_product_with_int4_blocks(rows, columns, group, freeze):
+    class Linear(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            levels = torch.randint(16, (columns, 128), dtype=torch.int32)
+            self.register_buffer("packed", torch.ops.aten._convert_weight_to_int4pack_for_cpu(levels, 1))
+            self.register_buffer("scales_and_zeros", whole_numbers(128 // group, columns, 2))
+
+        def forward(self, x):
+            return torch.ops.aten._weight_int4pack_mm_for_cpu(x, self.packed, group, self.scales_and_zeros)
+
+    with torch.no_grad():
+        check(Linear(), whole_numbers(rows, 128), exact=True, freeze=freeze)

@@ -13,7 +13,7 @@ from enum import IntEnum
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from toroid.backends.llvm.printing import tiles
+from toroid.backends.llvm.printing import instructions, tiles
 from toroid.backends.llvm.printing.function import Function
 from toroid.backends.llvm.printing.indices import Row, Tile, row_positions, row_width
 from toroid.backends.llvm.printing.memory import Memory
@@ -200,6 +200,8 @@ class _KernelPrinter:
                 return [Tile(shape, [tiles.sorted_row(vectors, row) for row in operands[0].rows])]
             case kernel.AtomicOp() | kernel.SyncOp():
                 raise CompileError(f"{op.name}: only the Triton backend and the interpreter have this op", op)
+            case kernel.DotOp() if op.using.data:
+                return [instructions.dot(vectors, op, *operands)]
             case kernel.DotOp():
                 return [tiles.dot(vectors, *operands)]
         return ()

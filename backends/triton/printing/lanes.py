@@ -115,6 +115,8 @@ def sorted_keys(body: Body, op: kernel.SortOp, keys: Code) -> Code:
 
 def dot(body: Body, op: kernel.DotOp, operands: Sequence[Code]) -> Code:
     shapes, dtype = [tile_of(operand).shape for operand in op.operands], dtype_of(op.result)
+    if op.using.data:
+        raise CompileError(f"{op.name}: a GPU has no instruction {op.using.data}", op)
     if dtype is not DType.F32 or any(len(shape) != 2 or min(shape) < 16 for shape in shapes):
         raise CompileError(f"{op.name}: Triton needs an f32 sum, and sizes of at least 16", op)
     tiles = listed(code.spread(shape) for code, shape in zip(operands, shapes, strict=True))

@@ -25,12 +25,6 @@ def integer_matmul(call: Call, lhs: Term, rhs: Term) -> Term:
     return call.graph.matmul(lhs.cast(call.dtype), rhs.cast(call.dtype))
 
 
-@lowers("_weight_int8pack_mm")
-def matmul_by_int8_rows(call: Call, x: Term, weights: Term, scales: Term) -> Term:
-    graph, wide = call.graph, x.dtype.widened
-    return graph.matmul(x.cast(wide), graph.swap(weights, 0, 1).cast(wide)) * graph.tensor(scales, wide, call.shape)
-
-
 def _with_bias(call: Call, product: Term, bias: Term, beta: Operand, alpha: Operand) -> Term:
     graph, wide = call.graph, call.dtype.widened
     result = _scaled(product, graph.tensor(alpha, wide), alpha if call.dtype is wide else 1)

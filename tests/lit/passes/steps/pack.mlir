@@ -26,6 +26,6 @@ func.func @main(%x: !graph.tensor<f32[5, 10]>) -> !graph.tensor<f32[5]> {
   func.return %y : !graph.tensor<f32[5]>
 }
 schedule.nest "y" {
-  // expected-error@+1 {{the nest is not a product with rows, columns and one summed axis}}
+  // expected-error@+1 {{the nest is not a product with columns and one summed axis}}
   schedule.pack j columns 4
 }

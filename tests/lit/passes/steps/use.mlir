@@ -36,7 +36,7 @@ func.func @main(%a: !graph.tensor<f32[5, 12]>, %b: !graph.tensor<f32[12, 10]>) -
   func.return %y : !graph.tensor<f32[5, 10]>
 }
 schedule.nest "y" {
-  // expected-error@+1 {{there is no instruction cross; choose from dot}}
+  // expected-error@+1 {{this machine has no instruction cross; choose from dot}}
   schedule.use cross for k
 }
 
