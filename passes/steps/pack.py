@@ -13,9 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
-from operator import or_
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -118,13 +116,19 @@ class _Panels:
         first = line * self.terms_in_line + sum(term, ZERO)
         if self.terms_in_line == 1 and plain_load(product.op.rhs.block) is not None:
             first = index[len(batch) + 1] = _in_memory_order(product, line, entry)
-        cell = self._element(builder, names, first)
-        if part.per_cell > 1:
-            mask = (1 << part.bits) - 1
-            later = (self._element(builder, names, first + at) for at in range(1, part.per_cell))
-            cell = reduce(or_, ((each & mask) << part.bits * at for at, each in enumerate([cell, *later])))
-        builder.store(cell.value, builder.outputs[0], index)
+        cell = self._word(builder, names, first) if part.per_cell > 1 else self._element(builder, names, first).value
+        builder.store(cell, builder.outputs[0], index)
         return builder.finish()
+
+    def _word(self, builder: NestBuilder, names: Mapping[str, Expr], first: Expr) -> SSAValue:
+        part, axes = self.part, builder.new_axes([Expr.of(self.part.per_cell)])
+        (at,) = index_of(axes)
+
+        def field() -> list[SSAValue]:
+            shift = builder.term(builder.value(at * part.bits)).cast(part.cell)
+            return [((self._element(builder, names, first + at) & (1 << part.bits) - 1) << shift).value]
+
+        return builder.loop(axes, ["add"], field)[0]
 
     def _element(self, builder: NestBuilder, names: Mapping[str, Expr], term: Expr) -> Term:
         """Zero beyond the last column or term."""
