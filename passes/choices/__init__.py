@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toroid.dialects.core.machines import Gpu, Target
-from toroid.passes.choices.cpu import CpuChoices, MatmulBlocking, MatmulShape
+from toroid.passes.choices.cpu import CpuChoices, MatmulBlocking, MatmulShape, StreamTile
 from toroid.passes.choices.gpu import GpuChoices, GpuTile, ReductionForm, ReductionShape
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "MatmulShape",
     "ReductionForm",
     "ReductionShape",
+    "StreamTile",
 ]
 
 
@@ -156,7 +157,11 @@ class Choices(CpuChoices, GpuChoices):
         """Whether products of one left operand become one. Those with few rows or columns are mostly overhead."""
         if on_gpu or not frozen:
             return False
-        return all(shape.m < 4 or shape.n * shape.element_bytes < self.target.vector_bytes for shape in shapes)
+        # Joined weights are a copy, which large ones do not repay.
+        is_small = sum(shape.n * shape.k * shape.element_bytes for shape in shapes) <= 2 * self.target.l2_bytes
+        return all(
+            (shape.m < 4 and is_small) or shape.n * shape.element_bytes < self.target.vector_bytes for shape in shapes
+        )
 
     def recomputes_product(self, shape: MatmulShape, on_gpu: bool) -> bool:
         """Whether each of several products computes the one before it again, so that none of them stores it."""

@@ -39,6 +39,18 @@ class MatmulBlocking:
     depth: int
 
 
+@dataclass(frozen=True)
+class StreamTile:
+    """Sums in registers for some rows and columns, `terms` at a time. The columns are as far apart as they can be."""
+
+    rows: int
+    streams: int
+    """How many columns. It must divide their number."""
+    terms: int
+    columns: int
+    """How many columns of each stream a program takes."""
+
+
 def _ceildiv(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -93,10 +105,19 @@ class CpuChoices:
     def prefetches(self, buffer_bytes: int) -> bool:
         return buffer_bytes >= 2 * self.target.l2_bytes
 
-    def streamed_run(self, element_bytes: int, elements: int) -> int:
-        """How many weights of a matrix-vector product to take between two prefetches of the next row. Zero is none."""
-        is_far = elements * element_bytes >= self.target.l2_bytes
-        return 128 // element_bytes if element_bytes < 4 and is_far else 0
+    def stream_tile(self, shape: MatmulShape, weight_bytes: int, frozen: bool) -> StreamTile | None:
+        """For a right operand whose terms lie along memory. None leaves the product to `matmul_blocking`."""
+        lanes = self.target.vector_bytes // shape.element_bytes
+        is_far = shape.batch * shape.n * shape.k * weight_bytes >= self.target.l2_bytes // 4
+        is_steered = self.matmul_blocking(shape) != CpuChoices.matmul_blocking(self, shape)
+        if shape.m > (8 if frozen else 16) or shape.k < 8 * lanes or not is_far or is_steered:
+            return None
+        rows = min(range(1, 7), key=lambda rows: _ceildiv(shape.m, rows) * (rows + 1))
+        fitting = (n for n in (4, 3, 2) if (rows + 1) * n < self.target.vector_registers and shape.n % n == 0)
+        streams = next(fitting, 1)
+        vectors = max(n for n in (1, 2, 4) if n == 1 or (rows * streams * n <= 8 and shape.k >= 8 * n * lanes))
+        columns = max(shape.batch * shape.n // (4 * streams * self.target.cores), 1)
+        return StreamTile(rows, streams, vectors * lanes, min(1 << columns.bit_length() - 1, 2 * lanes))
 
     def vector_panel(self, weight_bits: int, element_bytes: int) -> int:
         """How wide the panels of a frozen matrix are, if one row is multiplied with it. Zero leaves it where it lies.
@@ -201,6 +222,10 @@ class CpuChoices:
         deepest = cached if shallow else max(cached, 704)
         depth = _ceildiv(k if k <= deepest else _ceildiv(k, _ceildiv(4 * k, 3 * deepest)), lanes) * lanes
         row_tiles, column_tiles = _ceildiv(m, rows), _ceildiv(n, columns)
+        if shape.right_by_rows and m <= 8 and batch >= self.target.cores and n * element_bytes <= 512 and k >= 256:
+            return MatmulBlocking(
+                rows, columns, row_tiles, column_tiles, 64
+            )  # in the order of memory, as a cache's values
         streams_left = m * k * element_bytes > 4 * self.target.l2_bytes
         widest = max(3 * cached // (4 * depth), 4 if shape.packs_left else 2 if streams_left else 1)
         fewest, cores = _ceildiv(m, 400), 1 if shape.alone else self.target.cores

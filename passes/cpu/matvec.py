@@ -1,19 +1,21 @@
-"""The CPU's schedule for a product of a vector with the rows of a matrix, as in generating one token.
+"""The CPU's schedules for a product of one row, or a few, with a large matrix, as in generating a token.
 
-Memory sets the pace. Narrow weights take so many instructions to a cache line that the core has few lines in flight,
-so each row asks for the next while it is multiplied.
+Memory sets the pace, so the weights are read once and unpacked in registers. A core fetches several distant streams
+faster than one, with or without prefetch instructions.
 """
 
 from __future__ import annotations
 
 from toroid.dialects import loop
-from toroid.dialects.core.types import dtype_of, layout_of
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import dtype_of
 from toroid.passes.analysis.contractions import Product, address_of, plain_load
-from toroid.passes.choices import Choices
+from toroid.passes.choices import Choices, StreamTile
 from toroid.passes.steps.draft import Draft
 
 _LONGEST_WORD = 16
 """In weights."""
+_NAMES = "stream place left column slice terms band row sums"
 
 
 def stream_panels(draft: Draft, choices: Choices) -> None:
@@ -44,20 +46,43 @@ def stream_panels(draft: Draft, choices: Choices) -> None:
         draft.unroll(term)
 
 
+def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool = False) -> StreamTile | None:
+    """For a product of a few rows with a matrix whose terms lie along memory, if it is best read in place."""
+    product = Product.of(nest) or Product.of_vector(nest)
+    if product is None or not all(axis.extent.constant for axis in (product.m, product.n, product.k)):
+        return None
+    if product.op.rows.data and not dtype_of(product.op.result).is_float:  # a dot instruction is quicker
+        return None
+    loads = [op for op in product.op.walk() if isinstance(op, loop.LoadOp)]
+    steps = {load: address_of(load).stride(product.k.name) for load in loads}
+    weights = [load for load in loads if steps[load] == 1 and product.n.name in address_of(load).names]
+    if not weights or any(step not in (0, 1) for load, step in steps.items() if product.op.lhs.is_ancestor(load)):
+        return None
+    return choices.stream_tile(product.shape(entry), dtype_of(weights[0].result).size, frozen)
+
+
 def stream_rows(draft: Draft, choices: Choices) -> None:
-    """Write the steps for the sum, if the nest is such a product. The rest is left to `schedule_vectors`."""
-    nest, product = draft.op, draft.op.contraction()
-    if product is None or len(product.axes.data) != 1 or not nest.axes.data:
+    """Write the steps, if the nest is such a product. Each lane along dimension 1 walks its own part of the matrix."""
+    product = Product.of(draft.op) or Product.of_vector(draft.op)
+    if product is None or (tile := stream_tile(draft.op, draft.program.entry, choices)) is None:
         return
-    row, (term,) = nest.axes.data[-1], product.axes.data
-    for load in (op for op in product.walk() if isinstance(op, loop.LoadOp)):
-        layout, offset = layout_of(load.source), address_of(load)
-        walks_rows = offset.stride(term.name) == 1 and offset.stride(row.name) == term.extent
-        run = choices.streamed_run(layout.dtype.size, draft.program.entry.estimate(layout.count))
-        if walks_rows and run and (term.extent.constant or 0) >= 2 * run:
-            piece, within = draft.fresh("piece", "term")
+    stream, place, left, column, slice_, terms, band, row, sums = draft.fresh(*_NAMES.split())
+    grid, rows = [*(axis.name for axis in product.batch), left], product.op.rows.data[-1:]
+    with draft.attempt():
+        draft.split(product.n.name, product.n.extent.ceildiv(tile.streams).offset, stream, place)
+        draft.split(place, tile.columns, left, column)
+        draft.split(product.k.name, product.k.extent.offset, slice_, terms)
+        draft.reorder(*grid, *rows, stream, column)
+        draft.parallel(*grid)
+        # The sums wait in a local, so that what follows them can run on whole vectors.
+        draft.accumulate(slice_, outside=[*rows, stream][0], name=sums)
+        draft.vectorize(f"{sums}_{column}")
+        if rows:
+            draft.split(rows[0], tile.rows, band, row)
             with draft.attempt():
-                draft.split(term.name, run, piece, within)
-                draft.vectorize(within, min(choices.vector_widths(dtype_of(product.result).size, 1)[0], run))
-                draft.prefetch(draft.name_of(load), piece, run, ahead=row.name)
-            return
+                draft.pad(row)
+        draft.reorder(column, *([band, row] if rows else []), stream)
+        if rows:
+            draft.vectorize(row, dim=2)
+        draft.vectorize(stream, dim=1)
+        draft.vectorize(terms, tile.terms)

@@ -26,6 +26,7 @@ from toroid.passes.analysis.narrow_parts import narrow_parts
 from toroid.passes.analysis.nests import names_used
 from toroid.passes.choices import Choices
 from toroid.passes.context import choices_of, supports
+from toroid.passes.cpu.matvec import stream_tile
 from toroid.passes.loop.hoist_frozen import frozen_tensors
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.pack import digits_of, is_packed
@@ -51,7 +52,7 @@ def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None
     used, shape = names_used(product.op.rhs), product.shape(entry)
     once = bool(loads) and all(load.source in frozen for load in loads) and used.isdisjoint(entry.sizes)
     blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
-    if blocking is None:
+    if blocking is None or stream_tile(draft.op, entry, choices, once) is not None:
         bits = min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
         columns, depth = choices.vector_panel(bits, shape.element_bytes) if once else 0, 1
     else:

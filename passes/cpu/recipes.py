@@ -10,7 +10,7 @@ from toroid.passes.analysis.contractions import Product
 from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.context import remark, supports
 from toroid.passes.cpu.matmul import ProductShape, blockable, schedule_product
-from toroid.passes.cpu.matvec import stream_panels, stream_rows
+from toroid.passes.cpu.matvec import stream_panels, stream_rows, stream_tile
 from toroid.passes.cpu.planner import Planner
 from toroid.passes.cpu.strips import stream_columns
 from toroid.passes.cpu.vectors import schedule_vectors
@@ -48,12 +48,15 @@ class Recipe:
 def recipes(site: Site) -> Iterator[Recipe]:
     """The best guess first."""
     nest, choices = site.nest, site.choices
+    if streams := stream_tile(nest, site.entry, choices) is not None:
+        yield Recipe("vectors", "planned")
     if supports(site.entry.func, "templates") and (product := blockable(nest)) is not None:
         shape = product.shape(site.entry)
         if (guess := choices.matmul_blocking(shape)) is not None:
             yield Recipe("matmul", guess)
             yield from (Recipe("matmul", other) for other in choices.matmul_alternatives(shape, guess))
-    yield Recipe("vectors", "planned")
+    if not streams:
+        yield Recipe("vectors", "planned")
     if Product.of(nest) is None:
         yield from (Recipe("vectors", str(site.planner.lanes * registers)) for registers in (1, 2, 4))
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import toroid
-from support import assert_agrees, assert_gradients_agree, check, compiled, program, whole_numbers
+from support import assert_agrees, assert_gradients_agree, check, compiled, program, tiled_for, whole_numbers
 from toroid.dialects import host
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.host.memory_plan import MemoryPlan
@@ -184,18 +184,31 @@ def test_every_alternative_blocking_is_right():
         assert_agrees(program(toroid.from_torch(torch.mm, args), choices=Alternative()), torch.mm, args, exact=True)
 
 
-@pytest.mark.parametrize(("dtype", "length"), [(torch.int8, 1024), (torch.int8, 300), (torch.bfloat16, 130)])
-def test_rows_of_narrow_weights_are_streamed(dtype, length):
-    class Streams(toroid.Choices):
-        def streamed_run(self, element_bytes, elements):
-            return 128 // element_bytes
-
+@pytest.mark.parametrize(
+    ("rows", "columns", "length", "dtype"),
+    [
+        (1, 148, 1024, torch.int8),
+        (7, 447, 300, torch.int8),
+        (2, 521, 130, torch.bfloat16),
+        (16, 262, 129, torch.float16),
+    ],
+)
+def test_a_few_rows_read_large_weights_in_place(rows, columns, length, dtype):
     def f(x, w):
-        return F.linear(x, w.float())
+        return F.linear(x, w.float()).relu()
 
-    args = whole_numbers(1, length), whole_numbers(37, length, dtype=dtype, below=128)
-    candidate = toroid.compile(toroid.from_torch(f, args), choices=Streams())
-    assert "kernel.prefetch" in str(candidate.module) and torch.equal(candidate(*args), f(*args))
+    args = whole_numbers(rows, length), whole_numbers(columns, length, dtype=dtype, below=128)
+    candidate = toroid.compile(toroid.from_torch(f, args), choices=tiled_for("avx2"))
+    assert "kernel.dot" not in str(candidate.module) and torch.equal(candidate(*args), f(*args))
+
+
+def test_an_overridden_blocking_is_obeyed_for_a_few_rows():
+    class Blocks(toroid.Choices):
+        def matmul_blocking(self, shape):
+            return replace(super().matmul_blocking(shape), depth=16)
+
+    module = toroid.from_torch(F.linear, (torch.ones(8, 512), torch.ones(512, 512)))
+    assert "kernel.dot" in str(toroid.compile(module, choices=Blocks()).module)
 
 
 @pytest.mark.parametrize("queries", [1, 3])
