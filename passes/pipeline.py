@@ -36,6 +36,7 @@ from toroid.passes.graph.graph_to_loop import GraphToLoop
 from toroid.passes.graph.merge_products import MergeProducts
 from toroid.passes.graph.one_pass_reductions import OnePassReductions
 from toroid.passes.graph.route_around import RouteAround
+from toroid.passes.graph.trim_masked import TrimMasked
 from toroid.passes.graph.write_in_place import WriteInPlace
 from toroid.passes.host.bufferize import Bufferize
 from toroid.passes.host.inspect_kernels import InspectKernels
@@ -62,6 +63,7 @@ CPU: tuple[ModulePass, ...] = (
     CommonSubexpressions(),
     DeadCode(),
     WriteInPlace(),
+    TrimMasked(),
     MergeProducts(),
     CallLibraries(),
     RouteAround(),

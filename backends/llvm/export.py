@@ -16,14 +16,12 @@ from string import Template
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from toroid.backends.llvm.printing.kernel import scratch_layout
 from toroid.backends.llvm.printing.program import STATUS_COUNT, HostProgram, print_module
 from toroid.backends.llvm.runtime import compiler
 from toroid.backends.llvm.runtime.executable import link, objects_of
 from toroid.backends.runtime.arrays import NUMPY
 from toroid.backends.runtime.literals import literal_array
 from toroid.dialects import host
-from toroid.dialects.core.boundary import LibraryCall
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.errors import CompileError
 from toroid.dialects.core.machines import Target
@@ -66,7 +64,7 @@ def _constants(program: HostProgram) -> Iterator[tuple[SSAValue, bytes]]:
             for value, array in zip(op.results, made, strict=True):
                 span = layout_of(value).span.offset
                 yield value, NUMPY.alias(array, 0, (span,), (1,)).tobytes()
-        elif isinstance(op, LibraryCall):
+        elif any(op is stage.extern for stage in program.stages):
             raise CompileError(f"{op.name} needs Python, so this program can't be exported", op)
     for op in program.entry.state:
         yield op.results[0], literal_array(op).tobytes()
@@ -163,9 +161,13 @@ class _Header:
         return "\n  ".join(lines)
 
     def text(self, stamp: bytes, weight_bytes: int, target: Target) -> str:
-        sizes = [f"size_{name}" for name in self.entry.sizes]
+        sizes, unread = [f"size_{name}" for name in self.entry.argument_sizes], ["0"] * len(self.entry.binders)
         required = [
-            each for op in self.entry.block.ops if isinstance(op, host.RequireOp) for each in op.conditions.data
+            each
+            for op in self.entry.block.ops
+            if isinstance(op, host.RequireOp)
+            for each in op.conditions.data
+            if each.names.isdisjoint(self.program.native_sizes)
         ]
         template = Template(resources.files(__package__).joinpath("export.h").read_text())
         return template.substitute(
@@ -178,10 +180,12 @@ class _Header:
             unused="".join(f"(void){size}; " for size in sizes),
             parameters="".join(f",\n    {parameter}" for parameter in self.parameters),
             arena=self._largest("arena", host.arena_bounds(self.entry.block)),
-            scratch=self._largest("scratch", {scratch_layout(each)[1] for each in self.program.kernels.values()}),
+            scratch=self._largest("scratch", self.program.scratch_sizes),
             unplaced=self.size(self.unplaced),
             refused=" || ".join(f"{each} < 0" for each in dict.fromkeys([*sizes, *map(self.size, required)])) or "0",
-            words="".join(f"\n      (int64_t)({x})," for x in (*sizes, *map(self.addresses.get, self.program.framed))),
+            words="".join(
+                f"\n      (int64_t)({x})," for x in (*sizes, *unread, *map(self.addresses.get, self.program.framed))
+            ),
             steps=len(self.program.steps),
             reset=self._reset(),
             statuses=STATUS_COUNT,

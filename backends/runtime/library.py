@@ -82,6 +82,7 @@ def _inspected(op: InspectBase, arrays: Arrays, operands: Sequence[Any], sizes: 
 
 
 def _item(op: ItemBase, value: int, sizes: dict[str, int]) -> list[Any]:
+    value = min(max(value, 0), op.most.data) if op.most.data else value
     if value < 0:
         raise size_error(op, f"{op.binds.data[0]} >= 0", f"the data gives {value}")
     sizes[op.binds.data[0]] = value

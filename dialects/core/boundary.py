@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Block
 from xdsl.irdl import prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -13,10 +14,11 @@ from xdsl.printer import Printer
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.errors import describe, position_of
 from toroid.dialects.core.extern import CallTemplate
-from toroid.dialects.core.fields import Bytes, Index, Names, Text
+from toroid.dialects.core.fields import Bytes, Index, Int, Names, Text
 from toroid.dialects.core.op import Op, parse_result_types, print_result_types, require, require_types
 from toroid.dialects.core.types import Layout, layout_of
 from toroid.dialects.index import Expr
+from toroid.dialects.index.extents import is_boundable, largest
 
 
 class LiteralBase(Op):
@@ -77,13 +79,29 @@ class LibraryCall(Op):
 
 
 class ItemBase(LibraryCall):
-    """Read a size out of a tensor: `graph.item %count binds [n]`. A negative value is an error."""
+    """Read a size out of a tensor: `graph.item %count binds [n]`. A negative value is an error.
+
+    With `most`, the value is clamped between zero and that instead. Memory can then be planned before it is known.
+    """
 
     HAS_EFFECT: ClassVar = True
+    DEFAULTS: ClassVar = {"binds": (), "most": 0}
+    most = prop_def(Int)
 
     def verify_(self) -> None:
+        require(self.most.data >= 0, "most can't be negative")
         require(layout_of(self.operands[0]) == Layout.of(DType.I64, ()), "the operand must be i64[]")
         require(len(self.binds.data) == 1, "expected exactly one name to bind")
+
+
+def size_limits(main: Block) -> dict[str, Expr]:
+    """The sizes that depend on data but have a bound, and the number that each lies below."""
+    return {op.binds.data[0]: Expr.of(op.most.data + 1) for op in main.ops if isinstance(op, ItemBase) and op.most.data}
+
+
+def at_most(size: Expr, limits: Mapping[str, Expr]) -> Expr:
+    """With those sizes at their worst, where that can be told."""
+    return largest(size, limits) if size.names & limits.keys() and is_boundable(size, limits.keys()) else size
 
 
 class ExternBase(LibraryCall):

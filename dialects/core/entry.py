@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, Module
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from toroid.dialects.core.boundary import LiteralBase
+from toroid.dialects.core.boundary import LiteralBase, size_limits
 from toroid.dialects.core.errors import CompileError
 from toroid.dialects.core.op import Op, types_of
 from toroid.dialects.core.types import DEVICE_NAME, BufferType, SizeType, TensorType
@@ -86,7 +86,10 @@ class Entry:
         self.sizes = (*self.argument_sizes, *self.binders)
         hints = self.func.attributes.get(HINTS)
         given = hints.data if isinstance(hints, DictionaryAttr) else {}
-        self.hints = {name: _integer(given.get(name), DEFAULT_HINT) for name in self.sizes}
+        self.limits = size_limits(self.block) if self.binders else {}
+        """Those of them that lie below a number."""
+        usual = {name: limit.offset - 1 for name, limit in self.limits.items()}
+        self.hints = {name: _integer(given.get(name), usual.get(name, DEFAULT_HINT)) for name in self.sizes}
 
     @property
     def returns(self) -> ReturnOp:

@@ -46,6 +46,8 @@ from toroid.dialects.core.boundary import (
     SeedBase,
     TransferBase,
     WaitBase,
+    at_most,
+    size_limits,
 )
 from toroid.dialects.core.fields import Conditions, Index
 from toroid.dialects.core.op import Op, require, require_types
@@ -288,7 +290,8 @@ def aligned_bytes(layout: Layout) -> Expr:
 
 def arena_bounds(main: Block) -> set[Expr]:
     """Where each placed buffer ends. The arena is as large as the largest."""
-    return {op.end for op in main.ops if isinstance(op, PlaceOp) and not op.operands}
+    limits = size_limits(main)
+    return {at_most(op.end, limits) for op in main.ops if isinstance(op, PlaceOp) and not op.operands}
 
 
 def owner_of(buffer: SSAValue) -> SSAValue:

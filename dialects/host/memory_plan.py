@@ -54,7 +54,8 @@ class MemoryPlan:
         lives: dict[SSAValue, Life] = {argument: Life(-1, -1) for argument in self.entry.block.args}
         for at, op in enumerate(ops):
             if not isinstance(op, host.PlaceOp | host.AllocOp | host.FreeOp):
-                last = len(ops) if isinstance(op, AliasBase) else at
+                is_kept = isinstance(op, AliasBase) or (isinstance(op, host.ItemOp) and op.most.data)
+                last = len(ops) if is_kept else at
                 for value in (*op.operands, *op.results):
                     known = lives.get(value, Life(at, at))
                     lives[value] = Life(known.first, max(known.last, last))
@@ -76,7 +77,7 @@ class MemoryPlan:
 
     def check(self) -> None:
         """Raise `CompileError` unless the plan is right for all sizes."""
-        ranges = Ranges()
+        ranges = Ranges().inside(self.entry.limits.items())
         live: dict[tuple[SSAValue, ...], list[host.PlaceOp]] = defaultdict(list)
         spare = set(spare_arguments(self.entry)) if self.places else set()
         used = (op for op in self.places if op.result in self.lives)

@@ -181,6 +181,11 @@ class CpuChoices:
         granule = 4 * self.target.vector_bytes // second.element_bytes
         return granule if second.k >= 2 * granule else 0, 1024 if second.k > 1024 else 0
 
+    def masked_block(self, rows: int, keys: int) -> int:
+        """In what steps `trim-masked` shortens the keys of so many queries. It must divide them. Zero is none."""
+        blocks = (block for block in (64, 32, 16) if keys % block == 0)
+        return next(blocks, 0) if keys >= max(512, 4 * rows) else 0
+
     def matmul_alternatives(self, shape: MatmulShape, guess: MatmulBlocking) -> list[MatmulBlocking]:
         """For `autotune` to race against the guess. They keep its panels, which may have been packed already."""
         lanes, high = self.target.vector_bytes // shape.element_bytes, guess.tile_rows * guess.row_tiles

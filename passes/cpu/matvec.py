@@ -49,7 +49,7 @@ def stream_panels(draft: Draft, choices: Choices) -> None:
 def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool = False) -> StreamTile | None:
     """For a product of a few rows with a matrix whose terms lie along memory, if it is best read in place."""
     product = Product.of(nest) or Product.of_vector(nest)
-    if product is None or not all(axis.extent.constant for axis in (product.m, product.n, product.k)):
+    if product is None or not all(axis.extent.constant for axis in (product.m, product.k)):
         return None
     if product.op.rows.data and not dtype_of(product.op.result).is_float:  # a dot instruction is quicker
         return None
@@ -58,7 +58,8 @@ def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool 
     weights = [load for load in loads if steps[load] == 1 and product.n.name in address_of(load).names]
     if not weights or any(step not in (0, 1) for load, step in steps.items() if product.op.lhs.is_ancestor(load)):
         return None
-    return choices.stream_tile(product.shape(entry), dtype_of(weights[0].result).size, frozen)
+    tile = choices.stream_tile(product.shape(entry), dtype_of(weights[0].result).size, frozen)
+    return tile if tile is not None and product.n.extent % tile.streams == 0 else None
 
 
 def stream_rows(draft: Draft, choices: Choices) -> None:
@@ -69,7 +70,7 @@ def stream_rows(draft: Draft, choices: Choices) -> None:
     stream, place, left, column, slice_, terms, band, row, sums = draft.fresh(*_NAMES.split())
     grid, rows = [*(axis.name for axis in product.batch), left], product.op.rows.data[-1:]
     with draft.attempt():
-        draft.split(product.n.name, product.n.extent.ceildiv(tile.streams).offset, stream, place)
+        draft.factor(product.n.name, **{stream: tile.streams, place: product.n.extent // tile.streams})
         draft.split(place, tile.columns, left, column)
         draft.split(product.k.name, product.k.extent.offset, slice_, terms)
         draft.reorder(*grid, *rows, stream, column)

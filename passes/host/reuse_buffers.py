@@ -21,7 +21,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from toroid.dialects import host
-from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.boundary import LibraryCall, at_most
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.types import layout_of
 from toroid.dialects.host.memory_plan import Life, MemoryPlan, spare_arguments
@@ -59,9 +59,14 @@ class ReuseBuffers(ModulePass):
 
 
 def _suits_arena(buffer: SSAValue, entry: Entry) -> bool:
-    """The arena is sized before anything runs, so not by a size that depends on data."""
+    """The arena is sized before anything runs, so not by a size that depends on data and has no bound."""
     layout = layout_of(buffer)
-    return not host.escapes(buffer) and not layout.device and layout.names.isdisjoint(entry.binders)
+    is_known = layout.names.isdisjoint(entry.binders) or _room(buffer, entry).names.isdisjoint(entry.binders)
+    return not host.escapes(buffer) and not layout.device and is_known
+
+
+def _room(buffer: SSAValue, entry: Entry) -> Expr:
+    return at_most(host.aligned_bytes(layout_of(buffer)), entry.limits)
 
 
 def _extent(offsets: Mapping[SSAValue, Expr], plan: MemoryPlan) -> int:
@@ -69,7 +74,7 @@ def _extent(offsets: Mapping[SSAValue, Expr], plan: MemoryPlan) -> int:
 
 
 def _arena_offsets(buffers: Sequence[SSAValue], plan: MemoryPlan) -> dict[SSAValue, Expr]:
-    sizes = {x: host.aligned_bytes(layout_of(x)) for x in buffers}
+    sizes = {x: _room(x, plan.entry) for x in buffers}
     typical = dict(zip(buffers, packed([(plan.lives[x], max(plan.bytes_of(x), 1)) for x in buffers]), strict=True))
     if all(size.constant for size in sizes.values()):
         return {x: Expr.of(offset) for x, offset in typical.items()}

@@ -12,20 +12,17 @@ before.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from toroid.dialects import elem, schedule
 from toroid.dialects.core.dtypes import Number
-from toroid.dialects.core.types import dtype_of
-from toroid.dialects.elem.functions import evaluate
 from toroid.dialects.index import ZERO, Call, Expr, Ranges, maximum, minimum, simplify
 from toroid.dialects.index.extents import is_boundable, upper_bounds
+from toroid.passes.analysis.constants import masked_value
 from toroid.passes.steps import places, tree
 from toroid.passes.steps.columns import Columns, columns_of, narrowed
 from toroid.passes.steps.tree import Axis, Body, Branch, Contraction, Loop, Nest, Node, Refused
@@ -137,7 +134,7 @@ class _Masked:
         if isinstance(node, tree.Load):
             return [self.known.get(node.tensor)]
         if isinstance(node, tree.Leaf) and isinstance(node.op, elem.ApplyOp):
-            return [_applied(node.op, [self.known.get(x) for x in node.operands])]
+            return [masked_value(node.op, [self.known.get(x) for x in node.operands])]
         if not isinstance(node, Branch):
             return []
         if any(map(self._fails, node.exprs)):
@@ -146,20 +143,6 @@ class _Masked:
             return self._body(node.bodies[0], is_certain=is_certain)
         then, otherwise = (self._body(body, is_certain=False) for body in node.bodies)
         return [a if a == b else None for a, b in zip(then, otherwise, strict=True)]
-
-
-def _applied(op: elem.ApplyOp, operands: Sequence[Number | None]) -> Number | None:
-    name = op.FUNCTION.name
-    if None not in operands:
-        arrays = [np.asarray(value, dtype_of(x).numpy) for value, x in zip(operands, op.operands, strict=True)]
-        return dtype_of(op.result).convert(np.asarray(evaluate(name, arrays, dtype_of(op.result))).item())
-    if (name == "mul" and 0 in operands) or (name == "div" and operands[0] == 0):
-        return 0
-    if (name == "add" and -math.inf in operands) or (name == "sub" and operands[0] == -math.inf):
-        return -math.inf
-    if name == "select" and operands[0] is not None:
-        return operands[1] if operands[0] else operands[2]
-    return operands[1] if name == "select" and operands[1] == operands[2] else None
 
 
 def rewrite(nest: Nest, step: schedule.TrimOp, found: Range) -> Nest:

@@ -127,3 +127,32 @@ def test_an_fx_graph_takes_any_size_and_checks_it():
     assert [graph(torch.ones(n), ids).tolist() for n in (4, 90)] == [[4, 1]] * 2
     with pytest.raises(ValueError, match="needs"):
         graph(torch.ones(3), ids)
+
+
+BOUNDED = """
+func.func @main(%x: !graph.tensor<f32[8]>, %count: !graph.tensor<i64[]>) -> !graph.tensor<f32[]> {
+  %twice = elem.add %count, %count
+  graph.item %twice most 8 binds [n]
+  %first = graph.slice %x start [0] step [1] : f32[n]
+  %sums = graph.scan %first kind add dim 0 : f32[n]
+  %y = graph.reduce %sums kind add dims [0] : f32[]
+  func.return %y : !graph.tensor<f32[]>
+}"""
+CALL_BOUNDED = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "bounded.h"
+int main(void) {
+  char weights[BOUNDED_WEIGHT_BYTES];
+  if (!fread(weights, sizeof weights, 1, fopen("bounded.weights", "rb"))) return 1;
+  bounded_context context = {weights, malloc(bounded_workspace_bytes(1)), NULL, 0};
+  float x[] = {1, 1, 1, 1, 1, 1, 1, 1}, y;
+  for (int64_t count = -1; count < 6; count += 3) printf("%g ", bounded_run(&context, x, &count, &y) ? -1 : y);
+}"""
+
+
+def test_a_bounded_size_is_read_from_data_in_c(tmp_path):
+    toroid.compile(BOUNDED).export(tmp_path / "bounded")
+    (tmp_path / "main.c").write_text(CALL_BOUNDED)
+    subprocess.run(["cc", "-std=c99", "-Wall", "-Werror", "main.c", "bounded.o", "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.check_output(["./a.out"], cwd=tmp_path) == b"0 10 36 "

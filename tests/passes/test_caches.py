@@ -145,3 +145,39 @@ def test_a_custom_operator_writes_to_numpy_arrays_too():
     found = program(imported(twice, args), fallback="allow")(*arrays)
     expected = twice(*args)
     torch.testing.assert_close(list(map(torch.from_numpy, (found, *arrays))), [expected, *args])
+
+
+class SmallBlocks(toroid.Choices):
+    def masked_block(self, rows, keys):
+        return 8
+
+
+def built_in_attention(q, k, v, seen):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, seen)
+
+
+def written_attention(q, k, v, seen):
+    return (q @ k.mT).masked_fill(~seen, -torch.inf).softmax(-1) @ v
+
+
+@pytest.mark.parametrize("target", ["cpu", "interp"])
+@pytest.mark.parametrize("attention", [built_in_attention, written_attention])
+def test_keys_beyond_the_mask_are_not_read(attention, target):
+    q, k, v = torch.randn(2, 2, 3, 16), torch.randn(2, 2, 40, 16), torch.randn(2, 2, 40, 16)
+    module = toroid.from_torch(attention, (q, k, v, torch.ones(2, 1, 3, 40, dtype=torch.bool)))
+    candidate = program(module, choices=SmallBlocks(), pipeline="cpu", target=target)
+    for length in (0, 1, 8, 9, 33, 40):
+        seen = (torch.rand(2, 1, 3, 40) < 0.5) & (torch.arange(40) < length)
+        seen[1, 0, 2, length - 1] = length > 0
+        unread = (torch.arange(40) >= max(-(-length // 8), 1) * 8)[:, None]
+        found = candidate(q, k.masked_fill(unread, torch.nan), v.masked_fill(unread, torch.nan), seen)
+        torch.testing.assert_close(found, attention(q, k, v, seen), equal_nan=True)
+
+
+def test_a_trimmed_cache_under_symbolic_sizes_and_beside_a_library_call():
+    def f(q, k, v, seen):
+        return built_in_attention(torch.linalg.inv(q), k, v, seen), built_in_attention(q, v, k, seen)
+
+    k, v = (torch.nn.Parameter(torch.randn(1, 2, 40, 4), requires_grad=False) for _ in range(2))
+    q, seen = torch.eye(4) + torch.rand(1, 2, 4, 4) / 8, (torch.arange(40) < 11)[None]
+    check(f, q, k, v, seen, dynamic=True, choices=SmallBlocks(), fallback="allow")

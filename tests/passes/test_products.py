@@ -190,7 +190,7 @@ def test_every_alternative_blocking_is_right():
         (1, 148, 1024, torch.int8),
         (7, 447, 300, torch.int8),
         (2, 521, 130, torch.bfloat16),
-        (16, 262, 129, torch.float16),
+        (16, 526, 129, torch.float16),
     ],
 )
 def test_a_few_rows_read_large_weights_in_place(rows, columns, length, dtype):

@@ -20,21 +20,22 @@ from xdsl.ir import Operation, SSAValue
 
 from toroid.backends.llvm.printing.function import Function
 from toroid.backends.llvm.printing.indices import Row, Tile
-from toroid.backends.llvm.printing.kernel import Status, print_kernel, symbol_of
+from toroid.backends.llvm.printing.kernel import Status, print_kernel, scratch_layout, symbol_of
 from toroid.backends.llvm.printing.memory import ZEROS
 from toroid.backends.llvm.printing.vectors import Vectors
 from toroid.backends.runtime.signature import check_runs_on_cpu
 from toroid.dialects import host, kernel
-from toroid.dialects.core.boundary import LibraryCall
+from toroid.dialects.core.boundary import LibraryCall, at_most
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import CompileError
 from toroid.dialects.core.fields import count
 from toroid.dialects.core.machines import Target
-from toroid.dialects.core.types import BufferType, TensorType, layout_of
+from toroid.dialects.core.op import Op
+from toroid.dialects.core.types import BufferType, TensorType, layout_of, names_in
 from toroid.dialects.graph import is_aliased
 from toroid.dialects.host.memory_plan import MemoryPlan
-from toroid.dialects.index import Expr
+from toroid.dialects.index import Expr, Ranges
 
 ENTRY_SYMBOL = "toroid_main"
 FRAME_HEADER = ("parallel_for", "threads", "scratch", "scratch_bytes", "arena")
@@ -61,6 +62,13 @@ class HostProgram:
         check_runs_on_cpu(module)
         self.entry = Entry(module)
         self.kernels = kernel.kernels_of(module)
+        self.scratch_sizes = {at_most(scratch_layout(each)[1], self.entry.limits) for each in self.kernels.values()}
+        self.native_sizes = {
+            name: op.input
+            for name, op in self.entry.binders.items()
+            if isinstance(op, host.ItemOp) and self._is_for_kernels_alone(name, op)
+        }
+        """The sizes that each launch reads from a buffer, so that the caller never needs them."""
         self.stages = [Stage()]
         block, plan = self.entry.block, MemoryPlan(self.entry)
         last_uses, spent_bytes = _last_uses(self.entry), 0
@@ -78,7 +86,23 @@ class HostProgram:
         self.framed = [buffer for buffer in dict.fromkeys(touched) if not isinstance(buffer.owner, host.PlaceOp)]
         """The buffers whose addresses are in the frame."""
 
+    def _is_for_kernels_alone(self, name: str, item: host.ItemOp) -> bool:
+        users, ranges = [use.operation for use in item.input.uses], Ranges().inside(self.entry.limits.items())
+        is_kept = len(users) == 2 and any(isinstance(x, host.LaunchOp) and x.is_before_in_block(item) for x in users)
+        if not item.most.data or not is_kept or any(name in size.names for size in self.scratch_sizes):
+            return False
+        for op in self.entry.block.ops:
+            exprs = [x for x in op.exprs() if name in x.names] if isinstance(op, Op) and op is not item else []
+            is_sized = any(name in names_in(each) for each in (*op.operand_types, *op.result_types))
+            if exprs and not (isinstance(op, host.RequireOp) and all(map(ranges.proves, exprs))):
+                return False
+            if is_sized and not isinstance(op, host.PlaceOp | host.LaunchOp | host.FreeOp):
+                return False
+        return True
+
     def _add_to_stage(self, op: Operation) -> None:
+        if isinstance(op, host.ItemOp) and op.binds.data[0] in self.native_sizes:
+            return
         if isinstance(op, host.FreeOp):
             self.stages[-1].frees.append(op.buffer)
         elif isinstance(op, host.AllocOp | host.LaunchOp | host.CopyOp | LibraryCall):
@@ -141,14 +165,13 @@ def _module_text(functions: Sequence[str], declarations: Mapping[str, str], targ
 class _HostPrinter:
     def __init__(self, program: HostProgram, function: Function) -> None:
         self.program, self.function = program, function
-        vectors = Vectors(function)
         self.sizes = {name: function_op.sizes() for name, function_op in program.kernels.items()}
         words = max((len(f.block.args) + len(self.sizes[name]) for name, f in program.kernels.items()), default=0)
         self.arguments = function.value(f"alloca [{words} x i64]")
         self.arena = self._word("ptr", FRAME_HEADER.index("arena"))
-        sizes = {name: self._word("i64", len(FRAME_HEADER) + at) for at, name in enumerate(program.entry.sizes)}
-        self.row = Row(vectors, {name: Tile((), [vectors.term(text, DType.I64)]) for name, text in sizes.items()})
-        self.slots = {buffer: len(FRAME_HEADER) + len(sizes) + at for at, buffer in enumerate(program.framed)}
+        self.given = {name: self._word("i64", len(FRAME_HEADER) + at) for at, name in enumerate(program.entry.sizes)}
+        self.row = self._row(self.given)
+        self.slots = {buffer: len(FRAME_HEADER) + len(self.given) + at for at, buffer in enumerate(program.framed)}
         self.numbers = {launch: at for at, launch in enumerate(program.steps)}
 
     def text(self, symbol: str) -> str:
@@ -168,6 +191,17 @@ class _HostPrinter:
         # It is all calls, so optimising it would cost time and gain none.
         return function.text(f"i64 @{symbol}(ptr %frame, i64 %first, i64 %last) nounwind noinline optnone")
 
+    def _row(self, sizes: Mapping[str, str]) -> Row:
+        vectors = Vectors(self.function)
+        return Row(vectors, {name: Tile((), [vectors.term(text, DType.I64)]) for name, text in sizes.items()})
+
+    def _read_size(self, name: str) -> str:
+        size = self.function.value(f"load i64, ptr {self._address(self.program.native_sizes[name])}")
+        for beyond, end in (("slt", 0), ("sgt", self.program.entry.limits[name].offset - 1)):
+            is_beyond = self.function.value(f"icmp {beyond} i64 {size}, {end}")
+            size = self.function.value(f"select i1 {is_beyond}, i64 {end}, i64 {size}")
+        return size
+
     def _word(self, kind: str, at: int) -> str:
         return self.function.value(
             f"load {kind}, ptr {self.function.value(f'getelementptr i64, ptr %frame, i64 {at}')}"
@@ -181,11 +215,14 @@ class _HostPrinter:
 
     def _launch(self, op: host.LaunchOp) -> None:
         function, callee = self.function, self.program.kernels[op.callee.data]
+        needed = {*self.sizes[op.callee.data], *count(callee.grid.data).names, *callee.threads.data.names}
+        read = {name: self._read_size(name) for name in self.program.native_sizes if name in needed}
+        row = self._row(self.given | read) if read else self.row
         words = [f"ptr {self._address(buffer)}" for buffer in op.operands]
-        words += [f"i64 {self.row.scalar(Expr.of(name))}" for name in self.sizes[op.callee.data]]
+        words += [f"i64 {row.scalar(Expr.of(name))}" for name in self.sizes[op.callee.data]]
         for at, word in enumerate(words):
             function.do(f"store {word}, ptr {function.value(f'getelementptr i64, ptr {self.arguments}, i64 {at}')}")
-        programs, threads = self.row.scalar(count(callee.grid.data)), self.row.scalar(callee.threads.data)
+        programs, threads = row.scalar(count(callee.grid.data)), row.scalar(callee.threads.data)
         passed = f"ptr %frame, ptr {symbol_of(op.callee.data)}, ptr {self.arguments}, i64 {programs}, i64 {threads}"
         status = function.value(f"call i64 @launch({passed})")
         if kernel.can_fail(callee):

@@ -8,7 +8,6 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from toroid.backends.llvm.printing.kernel import scratch_layout
 from toroid.backends.llvm.printing.program import HostProgram
 from toroid.backends.runtime.arrays import Arrays, Dims
 from toroid.backends.runtime.library import Call
@@ -53,7 +52,6 @@ class SlotLayout:
         results = [r for op in block.ops if not isinstance(op, host.PlaceOp) for r in op.results]
         self.slots: dict[SSAValue, int] = {value: at for at, value in enumerate([*block.args, *results])}
         self.arena_bounds = host.arena_bounds(block)
-        self.scratch_sizes = {scratch_layout(function)[1] for function in program.kernels.values()}
 
     def ops(self, kind: type[Any]) -> list[Any]:
         return [op for op in self.program.entry.block.ops if isinstance(op, kind)]
@@ -82,7 +80,7 @@ class SlotLayout:
             stages.append(SizedStage(allocations, numbered(touched), steps, extern, numbered(stage.frees)))
         return Sized(
             max((end.evaluate(sizes) for end in self.arena_bounds), default=0),
-            max((size.evaluate(sizes) for size in self.scratch_sizes), default=0),
+            max((size.evaluate(sizes) for size in self.program.scratch_sizes), default=0),
             stages,
             [(slots[op.result], op.result.type.data.evaluate(sizes)) for op in self.ops(host.SizeOp)],
             [

@@ -170,8 +170,9 @@ class HostPrinter:
                 return [f"{operands[1]}.detach().copy_({operands[0]}.detach())"]
             case host.ItemOp():
                 (name,) = op.binds.data
+                clamp = f".clamp(0, {op.most.data})" if op.most.data else ""
                 return [
-                    f"{self.sizes[name]} = {operands[0]}.item()",
+                    f"{self.sizes[name]} = {operands[0]}{clamp}.item()",
                     *self._requirement(op, Expr.of(name)),
                     *self._requirements(op),
                 ]
