@@ -34,6 +34,7 @@ from toroid.passes.graph.call_libraries import CallLibraries
 from toroid.passes.graph.fold import Fold
 from toroid.passes.graph.graph_to_loop import GraphToLoop
 from toroid.passes.graph.merge_products import MergeProducts
+from toroid.passes.graph.offset_bytes import OffsetBytes
 from toroid.passes.graph.one_pass_reductions import OnePassReductions
 from toroid.passes.graph.route_around import RouteAround
 from toroid.passes.graph.trim_masked import TrimMasked
@@ -65,6 +66,7 @@ CPU: tuple[ModulePass, ...] = (
     WriteInPlace(),
     TrimMasked(),
     MergeProducts(),
+    OffsetBytes(),
     CallLibraries(),
     RouteAround(),
     GraphToLoop(),

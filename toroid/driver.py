@@ -99,10 +99,14 @@ def build(
 ) -> Program:
     """Compile a verified module. A caller that has already looked in the cache gives its key, and notes to keep."""
     options = options.on(Entry(module).device)
+    if options.batch_invariant and options.target != "cpu":
+        raise CompileError(f'batch_invariant needs target="cpu", not "{options.target}"', Entry(module).func)
     if options.target == "triton":
         require_triton()
     retarget(module, stated_target(options.heuristics, options.backend.features))
-    retarget(module, ModuleTarget(instructions=options.extensions.instructions))
+    retarget(
+        module, ModuleTarget(instructions=options.extensions.instructions, batch_invariant=options.batch_invariant)
+    )
     if options.freeze:
         Entry(module).freeze()
     if options.schedule_blocks:

@@ -61,6 +61,7 @@ class Options:
     save_intermediates: str | os.PathLike[str] = ""
     cache: bool = True
     schedule: Schedule | str | os.PathLike[str] | None = None
+    batch_invariant: bool = False
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:

@@ -3,8 +3,8 @@
     builtin.module attributes {toroid.target = {gpu = {arch = "sm_90", multiprocessors = 132}, lacks = ["sort"]}}
 
 `cpu` has the fields of a `Target`, `gpu` those of a `Gpu`, and `lacks` the features that the backend does not have.
-`instructions` lists those that extensions add. A machine that is left out is the host's. The body of a branch or a
-loop has the target of the module around it.
+`instructions` lists those that extensions add, and `batch_invariant = 1` fixes the order of every float sum. A machine
+that is left out is the host's. The body of a branch or a loop has the target of the module around it.
 """
 
 from __future__ import annotations
@@ -38,6 +38,7 @@ class ModuleTarget:
     gpu: Gpu | None = None
     lacks: frozenset[str] = frozenset()
     instructions: tuple[Instruction, ...] = ()
+    batch_invariant: bool = False
 
     @property
     def usable_instructions(self) -> tuple[Instruction, ...]:
@@ -71,11 +72,15 @@ def retarget(module: ModuleOp, target: ModuleTarget) -> None:
         parts["lacks"] = sorted(lacks)
     if instructions := {each.name: each for each in (*old.instructions, *target.instructions)}:
         parts["instructions"] = list(map(asdict, instructions.values()))
+    if target.batch_invariant or old.batch_invariant:
+        parts["batch_invariant"] = 1
     if parts:
         module.attributes[TARGET] = _attribute(parts)
 
 
-def _read(cpu: Any = None, gpu: Any = None, lacks: Any = (), instructions: Any = ()) -> ModuleTarget:
+def _read(
+    cpu: Any = None, gpu: Any = None, lacks: Any = (), instructions: Any = (), batch_invariant: Any = 0
+) -> ModuleTarget:
     if unknown := set(lacks) - FEATURES:
         raise ValueError(f"unknown feature {min(map(str, unknown))}; the features are {', '.join(sorted(FEATURES))}")
     for name, value in {**(cpu or {}), **(gpu or {})}.items():
@@ -88,7 +93,9 @@ def _read(cpu: Any = None, gpu: Any = None, lacks: Any = (), instructions: Any =
         if not is_valid:
             raise ValueError(f"{name} can't be {value!r}")
     added = tuple(Instruction(**each) for each in instructions)
-    return ModuleTarget(Target(**cpu) if cpu else None, Gpu(**gpu) if gpu else None, frozenset(lacks), added)
+    return ModuleTarget(
+        Target(**cpu) if cpu else None, Gpu(**gpu) if gpu else None, frozenset(lacks), added, bool(batch_invariant)
+    )
 
 
 def _plain(attribute: Attribute) -> Any:

@@ -26,6 +26,7 @@ from toroid.passes.choices import MatmulBlocking
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.cpu.planner import Planner, Vector
 from toroid.passes.steps.draft import Draft
+from toroid.passes.steps.program import Program
 
 _LONGEST_PIECE = 32
 """How many steps along k may pass between two prefetches."""
@@ -42,9 +43,7 @@ def blockable(owner: loop.Loop) -> Product | None:
 class ProductShape:
     """What the schedule depends on, besides the blocking."""
 
-    def __init__(
-        self, product: Product, blocking: MatmulBlocking, planner: Planner, instructions: Sequence[Instruction]
-    ) -> None:
+    def __init__(self, product: Product, blocking: MatmulBlocking, planner: Planner, program: Program) -> None:
         self.product, self.blocking, self.planner, self.entry = product, blocking, planner, planner.entry
         self.dtype = dtype_of(product.op.result)
         self.lanes = planner.choices.target.vector_bytes // self.dtype.size
@@ -52,8 +51,11 @@ class ProductShape:
             raise ValueError(f"the tile_columns and depth of {blocking} must be multiples of {self.lanes}")
         self.height, self.width = blocking.tile_rows * blocking.row_tiles, blocking.tile_columns * blocking.column_tiles
         self.run = product.run_of_lhs(self.entry)
-        self.instruction = self._instruction(instructions)
-        if self.instruction is None:
+        self.fixes_order = program.fixes_order and self.dtype.is_float
+        self.instruction = None if self.fixes_order else self._instruction(program.instructions)
+        if self.fixes_order:
+            self.depth, self.piece = product.k.extent.constant or blocking.depth, None
+        elif self.instruction is None:
             self.depth, self.piece = self._slices(self.run or product.k.extent.constant)
         else:  # a slice takes as much of the cache as one of wide terms would
             self.depth, self.piece = blocking.depth * self.instruction.depth, None
@@ -212,7 +214,8 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     _pad(draft, column, "zero")
     draft.vectorize(row, dim=1)
     draft.vectorize(column)
-    draft.use("dot" if instruction is None else instruction.name, terms)
+    if not shape.fixes_order:
+        draft.use("dot" if instruction is None else instruction.name, terms)
 
     if shape.piece is not None:
         draft.split(terms, shape.piece, piece, term)

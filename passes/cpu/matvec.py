@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of
+from toroid.dialects.index import Expr
 from toroid.passes.analysis.contractions import Product, address_of, plain_load
 from toroid.passes.choices import Choices, StreamTile
 from toroid.passes.steps.draft import Draft
@@ -51,6 +53,8 @@ def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool 
     product = Product.of(nest) or Product.of_vector(nest)
     if product is None or not all(axis.extent.constant for axis in (product.m, product.k)):
         return None
+    if target_of(entry.func).batch_invariant:
+        return None
     if product.op.rows.data and not dtype_of(product.op.result).is_float:  # a dot instruction is quicker
         return None
     loads = [op for op in product.op.walk() if isinstance(op, loop.LoadOp)]
@@ -70,7 +74,7 @@ def stream_rows(draft: Draft, choices: Choices) -> None:
     stream, place, left, column, slice_, terms, band, row, sums = draft.fresh(*_NAMES.split())
     grid, rows = [*(axis.name for axis in product.batch), left], product.op.rows.data[-1:]
     with draft.attempt():
-        draft.factor(product.n.name, **{stream: tile.streams, place: product.n.extent // tile.streams})
+        draft.factor(product.n.name, **{stream: Expr.of(tile.streams), place: product.n.extent // tile.streams})
         draft.split(place, tile.columns, left, column)
         draft.split(product.k.name, product.k.extent.offset, slice_, terms)
         draft.reorder(*grid, *rows, stream, column)

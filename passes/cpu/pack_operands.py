@@ -54,15 +54,17 @@ def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None
     blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
     if blocking is None or stream_tile(draft.op, entry, choices, once) is not None:
         bits = min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
-        columns, depth = choices.vector_panel(bits, shape.element_bytes) if once else 0, 1
+        must = draft.program.fixes_order  # then the lanes are columns, whatever the weights
+        columns, depth = choices.vector_panel(0 if must else bits, shape.element_bytes) if once else 0, 1
     else:
         offered = [each for each in draft.program.instructions if product.suits(each)]
+        offered = [each for each in offered if not (each.sum.is_float and draft.program.fixes_order)]
         instruction = choices.dot_instruction(offered, shape, once)
         blocks = product.m.extent.ceildiv(blocking.tile_rows * blocking.row_tiles)
         repeats = entry.estimate(blocks * count(axis for axis in product.batch if axis.name not in used))
         pays = once or instruction is not None or choices.packs_ahead(repeats, _is_scrambled(product))
         columns, depth = blocking.tile_columns if pays else 0, 1 if instruction is None else instruction.depth
-    if columns and not is_packed(product, columns):
+    if columns and (depth > (product.panels() or (0, 1))[1] or not is_packed(product, columns)):
         with draft.attempt():
             draft.pack(product.k.name, columns, depth)
 

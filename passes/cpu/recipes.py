@@ -82,7 +82,7 @@ def _block_products(draft: Draft, choices: Choices, blocking: MatmulBlocking | N
                 products = []
                 continue
             with draft.attempt() as refusals:
-                schedule_product(draft, ProductShape(product, chosen, planner, draft.program.instructions))
+                schedule_product(draft, ProductShape(product, chosen, planner, draft.program))
             for refusal in refusals:
                 remark(draft.program.context, draft.op, f"not blocked as a matrix product: {refusal}")
     return bool(products) and not refusals

@@ -37,7 +37,7 @@ from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.names import description
 from toroid.passes.steps.scheduler import Scheduler
 from toroid.passes.tiling.builder import KernelBuilder
-from toroid.passes.tiling.completion import chosen_template, drafted, finished, is_complete
+from toroid.passes.tiling.completion import chosen_template, drafted, finished, is_complete, settle_order
 from toroid.passes.tiling.grid import Grid
 from toroid.passes.tiling.outline import Outliner, Tiled, buffer_types, in_place_pairs, name_buffers
 from toroid.passes.tiling.template import Site, offers
@@ -72,7 +72,7 @@ class _Tiling:
         self.asker, self.context, self.forced = asker, context, forced
         self.scheduler, self.choices = Scheduler(context, module), choices_of(context, module)
         self.entry = self.scheduler.entry
-        self.templates = context.templates if supports(module, "templates") else ()
+        self.templates = context.templates if supports(module, "templates") and not self.scheduler.fixes_order else ()
 
     def run(self) -> None:
         self.scheduler.place(partial(pool_in_product, self.context, self.scheduler))
@@ -83,6 +83,7 @@ class _Tiling:
         draft = self._scheduled(nest, stated.general, is_raced=True)
         function, in_place = self._kernel(draft, inputs)
         wants_version = not nest.is_scheduled and (stated.general is None or stated.typical is not None)
+        wants_version &= not self.scheduler.fixes_order
         if not (sizes := small_sizes(nest, self.entry, self.choices) if wants_version else {}):
             return Tiled([function], in_place, draft.taken)
         copy, stand_ins = specialised(nest, inputs, sizes)
@@ -94,6 +95,8 @@ class _Tiling:
 
     def _scheduled(self, nest: loop.NestOp, stated: Iterable[schedule.Step] | None, *, is_raced: bool) -> Draft:
         draft = drafted(nest, self.scheduler, stated)
+        if self.scheduler.fixes_order:
+            settle_order(draft)
         if not is_complete(draft.taken) and count(nest.axes.data) != 0:
             with draft.estimate() as estimate:
                 way = self._best(draft, estimate, is_raced and stated is None)
@@ -130,7 +133,7 @@ class _Tiling:
     def _kernel(self, draft: Draft, inputs: Sequence[SSAValue]) -> tuple[kernel.FuncOp, tuple[int, ...]]:
         """And the results that may take the place of an input."""
         builder = KernelBuilder(self.entry.sizes, buffer_types(draft.op, inputs))
-        builder.location = draft.op.location
+        builder.location, builder.fixes_order = draft.op.location, self.scheduler.fixes_order
         name_buffers(builder.body.args, len(inputs))
         with finished(draft) as nest:
             buffers = dict(zip([*inputs, *nest.block.args], builder.body.args, strict=True))

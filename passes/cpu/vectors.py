@@ -8,7 +8,7 @@ from toroid.dialects import loop, schedule
 from toroid.dialects.index import product
 from toroid.passes.choices import Choices
 from toroid.passes.cpu.planner import Planner, Vector
-from toroid.passes.steps import tree
+from toroid.passes.steps import fixed_order, tree
 from toroid.passes.steps.draft import Draft
 from toroid.passes.tiling.completion import is_open, leading_open_axes, unroll_small_loops
 
@@ -17,6 +17,8 @@ def schedule_vectors(draft: Draft, choices: Choices, widths: Sequence[int] = ())
     """Settle the axes that are still open. `widths` stand in for those that `Choices` offers."""
     axes = tree.axes_of(tree.inside([draft.tree.root]))
     barred = {axis.name for axis in axes if not is_open(axis)}.union(*(axis.extent.names for axis in axes))
+    if draft.program.fixes_order:
+        barred.update(name for node in fixed_order.ordered_loops(draft.tree) for name in node.names)
     ordered = {name for step in draft.taken if isinstance(step, schedule.ReorderOp) for name in step.axes.data}
     with draft.estimate() as nest:
         time, plan = Planner(nest, draft.program.entry, choices, widths, barred).plan(nest)

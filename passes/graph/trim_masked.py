@@ -25,6 +25,7 @@ from toroid.dialects import elem, graph
 from toroid.dialects.core.dtypes import Number
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.op import Op
+from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import TensorType, dtype_of, layout_of
 from toroid.dialects.elem.reductions import REDUCTIONS
 from toroid.dialects.elem.term import Term
@@ -54,12 +55,12 @@ class TrimMasked(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry, lengths = Entry(op), dict[tuple[_Mask, int], Expr]()
-        for each in list(entry.block.ops):
+        for each in [] if target_of(op).batch_invariant else list(entry.block.ops):
             if not isinstance(each, elem.ApplyOp) or not (masks := list(_masks(each))):
                 continue
             rows, keys = entry.estimate(shape_of(each.result)[-2]), shape_of(each.result)[-1].constant or 0
             block, mask = choices_of(ctx, op).masked_block(rows, keys), masks[0]
-            if not 0 < block < keys or keys % block or not _is_data(mask.tensor) or not (ends := _ends(each.result)):
+            if not 0 < block < keys or keys % block or not _is_data(mask.tensor) or not (ends := _ends(each)):
                 continue
             if (mask, block) not in lengths:
                 lengths[mask, block], entry = _seen_length(mask, block, each, entry), Entry(op)
@@ -105,12 +106,12 @@ def _is_data(value: SSAValue) -> bool:
     return False
 
 
-def _ends(masked: SSAValue) -> list[Operation]:
+def _ends(seed: elem.ApplyOp) -> list[Operation]:
     """The reductions and products that a masked value flows into. None, unless masked keys add nothing to any."""
-    known: dict[SSAValue, Number] = {masked: -math.inf}
-    waiting, ends = {use.operation for use in masked.uses}, []
-    op = masked.owner
-    while waiting and isinstance(op, Operation) and (op := op.next_op) is not None:
+    known: dict[SSAValue, Number] = {seed.result: -math.inf}
+    waiting, ends = {use.operation for use in seed.result.uses}, []
+    op: Operation | None = seed
+    while waiting and op is not None and (op := op.next_op) is not None:
         if op not in waiting:
             continue
         waiting.remove(op)

@@ -9,9 +9,10 @@ from xdsl.ir import Operation, SSAValue
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.op import yielded
+from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import Layout, layout_of
 from toroid.dialects.index import Expr
-from toroid.passes.analysis.nests import accesses
+from toroid.passes.analysis.nests import accesses, has_inner_loops
 from toroid.passes.builder import Values
 from toroid.passes.loop.builder import Index, NestBuilder
 from toroid.passes.loop.copier import Copier
@@ -108,6 +109,9 @@ def _can_join(earlier: loop.ForOp, later: loop.ForOp) -> bool:
     contractions = [each for each in (earlier, later) if each.contraction() is not None]
     if len(contractions) > 1 or (contractions and any(each.results or each.scans() for each in (earlier, later))):
         return False  # a contraction needs a plain loop to itself
+    reduces = any(each.results or each.scans() for each in (earlier, later))
+    if reduces and any(map(has_inner_loops, (earlier, later))) and target_of(earlier).batch_invariant:
+        return False  # each reduction needs the lanes for itself
     names, stores = {b.name: Expr.of(a.name) for a, b in zip(first, second, strict=True)}, _stores(earlier)
     return all(
         stores[load.tensor].parent is earlier.block

@@ -22,6 +22,7 @@ from toroid.dialects import elem, loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.errors import fused_location
 from toroid.dialects.core.fields import count
+from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.passes.analysis.nests import nests, op_cost
 from toroid.passes.choices import InlineCandidate
@@ -86,8 +87,10 @@ def _defining_store(nest: loop.NestOp, entry: Entry) -> loop.StoreOp | None:
             isinstance(op, loop.LoadOp) and loop.is_internal(op.source)
         ):
             return None
-        if isinstance(op, loop.ForOp) and not 0 < count(op.axes.data).evaluate(entry.hints) <= _LONGEST_REDUCTION:
-            return None
+        if isinstance(op, loop.ForOp):
+            is_short = 0 < count(op.axes.data).evaluate(entry.hints) <= _LONGEST_REDUCTION
+            if not is_short or target_of(nest).batch_invariant:
+                return None
     named = [(i.name, size) for i, size in zip(store.index.data, layout_of(store.tensor).shape, strict=True) if i != 0]
     return store if len(named) == len(nest.axes.data) and set(named) == set(nest.axes.data) else None
 

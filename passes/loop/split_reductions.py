@@ -44,6 +44,8 @@ class SplitReductions(ModulePass):
 
     def _choose(self, ctx: Context, choices: Choices, draft: Draft) -> None:
         nest, entry, reduction = draft.op, draft.program.entry, only_reduction(draft.op)
+        if draft.program.fixes_order:
+            return
         if (product := Product.of(nest)) is not None and reduction is not None:
             _split_product(draft, product, choices.product_pieces(product.shape(entry), self.gpu))
         if not isinstance(reduction, loop.ForOp):

@@ -25,6 +25,7 @@ from toroid.passes.steps import (
     compute_with,
     distribute,
     factor,
+    fixed_order,
     inline,
     invariants,
     launch,
@@ -133,6 +134,8 @@ class Draft(Steps):
             raise Refused("the nest has been handed to a template")
         if self.program.during and not changes_program(step) and kind not in _RESHAPING:
             raise Refused(f"only the tiler takes this step; move it to a block that is not in {self.program.during}")
+        if self.program.fixes_order:
+            fixed_order.check(self.tree, step)
         if kind in _ON_LOOPS:
             changed = _ON_LOOPS[kind].rewrite(self.tree, step, _ON_LOOPS[kind].check(self.tree, step))
             invariants.check(changed)

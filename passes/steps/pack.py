@@ -151,7 +151,7 @@ class _Panels:
             spare = 8 * part.cell.size - part.bits
             above = builder.term(builder.value(-(term % part.per_cell) * part.bits + spare)).cast(part.cell)
             cell = ((cell << above) >> spare).cast(DType.I32)
-        return cell.cast(dtype_of(part.value)).value
+        return builder.cast(cell.value, dtype_of(part.value))
 
 
 def _refill(block: Block, ops: list[Operation]) -> None:

@@ -35,6 +35,10 @@ class Program:
         return () if self.on_gpu else target_of(self.module).usable_instructions
 
     @cached_property
+    def fixes_order(self) -> bool:
+        return target_of(self.module).batch_invariant
+
+    @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.entry)
 

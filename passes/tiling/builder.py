@@ -67,6 +67,8 @@ class KernelBuilder(BlockBuilder):
         super().__init__(Block(arg_types=buffers), sizes)
         self.body = self.block
         self.indirect_names: set[str] = set()
+        self.fixes_order = False
+        """Whether a sum must round the same, whatever has been fused into it and whether its length is known."""
 
     def scratch(self, dtype: DType, elements: ExprLike) -> SSAValue:
         op = kernel.ScratchOp.make([], [BufferType.of(dtype, [elements])])

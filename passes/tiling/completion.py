@@ -11,7 +11,7 @@ from toroid.dialects import loop, schedule
 from toroid.dialects.core.errors import CompileError
 from toroid.dialects.index import product
 from toroid.passes.analysis.nests import has_inner_loops
-from toroid.passes.steps import invariants, tree
+from toroid.passes.steps import fixed_order, invariants, tree
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.emit import emitted
 from toroid.passes.steps.program import Program
@@ -38,6 +38,19 @@ def drafted(nest: loop.NestOp, program: Program, stated: Iterable[schedule.Step]
         if isinstance(op, loop.ContractOp) and len(op.axes.data) > 1:
             draft.merge(*op.defines_inside(), into=op.axes.data[0].name)
     return draft
+
+
+def settle_order(draft: Draft) -> None:
+    """Give each float reduction the one order that batch invariance allows."""
+    try:
+        for node in fixed_order.ordered_loops(draft.tree):
+            long = [axis for axis in node.axes if axis.most != 1]
+            if len(long) > 1:
+                draft.merge(*node.names, into=long[0].name)
+            if long and fixed_order.lanes_of(node) > 1 and long[0].kind.lanes == 1:
+                draft.vectorize(long[0].name, fixed_order.lanes_of(node))
+    except Refused as refusal:
+        raise CompileError(f"{draft.op.name}: the order of a sum can't be fixed: {refusal}", draft.op) from None
 
 
 def chosen_template(step: schedule.TemplateOp, offers: Iterable[Offer]) -> Offer:

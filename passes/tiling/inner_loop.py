@@ -54,6 +54,7 @@ class InnerLoop:
         builder, sweeps = self.builder, self.sweeps
         self._outer_masks = len(scope.masks)
         self._has_one_step = self.width is not None and all(sweep.tiles == 1 for sweep in sweeps)
+        self._has_one_step &= not builder.fixes_order
         shape = scope.tile if self.width is None else scope.with_lane(0, self.width).tile
         state: list[SSAValue] = []
         sums: list[int] = []
@@ -84,7 +85,9 @@ class InnerLoop:
         while level >= 0 and (trips := sweeps[level].most_tiles) is not None and inner_trips * trips <= _SUM_BLOCK:
             level, inner_trips = level - 1, inner_trips * max(trips, 1)
         if level < 0 or not sums:
-            return sweep_all(builder, sweeps, scope, state, self._step)
+            totals = sweep_all(builder, sweeps, scope, state, self._step)
+            widened = sums if builder.fixes_order and self.width is not None else []
+            return [builder.cast(total, DType.F64) if at in widened else total for at, total in enumerate(totals)]
         length = _SUM_BLOCK // inner_trips
         blocks = Axis("$block", sweeps[level].tiles.ceildiv(length))
 
@@ -123,7 +126,11 @@ class InnerLoop:
         for (reduction, values), parts in zip(inputs, self._states(state), strict=True):
             terms: State = list(map(builder.term, self._active(reduction, values, scope)))
             product = terms[0].value.owner
-            if reduction.name == "add" and not self._has_one_step and _is_float_product(product):
+            if (
+                reduction.name == "add"
+                and not (builder.fixes_order or self._has_one_step)
+                and _is_float_product(product)
+            ):
                 terms = [builder.term(builder.apply("fma", [*product.operands, parts[0]]))]
             elif not self._has_one_step:
                 terms = reduction.step(list(map(builder.term, parts)), terms, position)

@@ -1,10 +1,16 @@
 """Quantised weights and activations, in the formats that people have them."""
 
+import random
+
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # registers PT2E's operators
 
-from support import check, compiled, whole_numbers
+import toroid
+from support import MACHINES, check, compiled, program, tiled_for, whole_numbers
+from toroid.dialects import host
+from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.types import layout_of
 
 ops = torch.ops.quantized_decomposed
 INT8 = -128, 127, torch.int8
@@ -56,3 +62,50 @@ def test_a_product_with_int4_blocks(rows, columns, group, freeze):
 
     with torch.no_grad():
         check(Linear(), whole_numbers(rows, 128), exact=True, freeze=freeze)
+
+
+class HandPacked(torch.nn.Module):
+    """A format drawn at random: fields of some bits in bytes or words, a zero point or a table, and scales."""
+
+    def __init__(self, draw):
+        super().__init__()
+        self.bits, self.group = draw.choice([2, 4, 4, 8]), draw.choice([16, 32, 48, 128])
+        self.meaning, self.in_halves = draw.choice(["offset", "zeros", "table", "added"]), draw.random() < 0.5
+        word, self.terms, columns = draw.choice([torch.uint8, torch.int32]), 3 * self.group, draw.choice([7, 32, 70])
+        self.shifts = range(0, 8 * word.itemsize, self.bits)
+        noise = torch.randint(256, (columns, 3, self.group * self.bits // 8), dtype=torch.uint8)
+        self.register_buffer("words", noise.view(word))
+        self.register_buffer("scales", (2.0 ** whole_numbers(columns, 3, 1, below=2)).half())
+        self.register_buffer("zeros", whole_numbers(columns, 3, 1))
+        self.register_buffer("table", whole_numbers(1 << self.bits))
+
+    def forward(self, x):
+        fields = [(self.words >> shift) & (1 << self.bits) - 1 for shift in self.shifts]
+        levels = torch.cat(fields, -1) if self.in_halves else torch.stack(fields, -1).flatten(2)
+        if self.meaning == "table":
+            weights = self.table[levels.long()] * self.scales
+        elif self.meaning == "added":
+            weights = levels.float() * self.scales + self.zeros
+        else:
+            weights = (levels.float() - (self.zeros if self.meaning == "zeros" else 1 << self.bits - 1)) * self.scales
+        return x @ weights.flatten(1).T
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_weights_unpacked_by_hand(seed):
+    draw = random.Random(seed)
+    layer, choices = HandPacked(draw), tiled_for(draw.choice(MACHINES))
+    x = whole_numbers(draw.choice([1, 1, 3, 20]), layer.terms)
+    check(layer, x, exact=True, freeze=seed % 4 > 0, choices=choices)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_frozen_weights_stay_narrow(rows):
+    pairs, scales = torch.randint(256, (64, 8, 16), dtype=torch.uint8), torch.rand(64, 8, 1).half()
+
+    def f(x):
+        return x @ ((torch.cat([pairs & 15, pairs >> 4], -1).float() - 8) * scales).flatten(1).T
+
+    main = Entry(program(toroid.from_torch(f, [torch.ones(rows, 256)]), freeze=True).module).block
+    kept = [layout_of(x) for op in main.ops if isinstance(op, host.PrepareOp) for x in op.results]
+    assert 0 < sum(each.count.offset * each.dtype.size for each in kept) <= 1.2 * (pairs.nbytes + scales.nbytes)

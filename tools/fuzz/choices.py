@@ -15,6 +15,7 @@ from toroid.passes.choices import (
     MatmulBlocking,
     MatmulShape,
     ReductionShape,
+    StreamTile,
 )
 from toroid.passes.choices.gpu import ReductionForm
 
@@ -93,6 +94,13 @@ class ErraticChoices(Choices):
         lanes, choose = self.target.vector_bytes // shape.element_bytes, self.random.choice
         sizes = (choose([1, 3, 6]), lanes * choose([1, 2]), choose([1, 2, 5]), choose([1, 2]), lanes * choose([1, 3]))
         return choose([MatmulBlocking(*sizes)] * 3 + [None])
+
+    def stream_tile(self, shape: MatmulShape, weight_bytes: int, frozen: bool) -> StreamTile | None:
+        choose = self.random.choice
+        return choose([StreamTile(choose([1, 2, 3]), choose([1, 2, 3]), choose([2, 8]), choose([1, 4])), None, None])
+
+    def masked_block(self, rows: int, keys: int) -> int:
+        return self.random.choice([1, 2, 4]) if self.trims else 0
 
     def reduction_form(self, shape: ReductionShape) -> ReductionForm:
         """The same shape must get the same answer, since it is asked for more than once."""

@@ -35,7 +35,7 @@ class RandomSchedule(ModulePass):
     seed: int = 0
     gpu: bool = False
     trims: bool = True
-    """`trim` may lose an infinity or a NaN."""
+    """`trim` and `distribute` may lose an infinity or a NaN."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if op.parent is not None:
@@ -64,6 +64,7 @@ class _Drawer:
         """In rounds, since a step that gives a loop its kind rules out many of the others."""
         moving = [self.rfactor, self.pack, self.store_into, self.chain, self.compute_with, self.inline]
         shaping = [self.split, self.factor, self.merge, self.reorder, self.compute_at, self.online, self.trim]
+        shaping += [self.distribute] * self.trims
         placing = [self.split, self.reorder, self.accumulate, self.accumulate, self.stage, self.pad, self.skip]
         kinds = [self.vectorize, self.vectorize, self.parallel, self.unroll, self.use, self.prefetch, self.launch]
         for steps, most in ((moving, 1), (shaping, 3), (placing, 5), (kinds + placing[1:2] + placing[4:], 5)):
@@ -121,7 +122,7 @@ class _Drawer:
         self.draft.rfactor(self._reduced(), self.draw.randint(1, 5), self.draw.choice([1, 1, 4]))
 
     def pack(self) -> None:
-        self.draft.pack(self._reduced(), self._length())
+        self.draft.pack(self._reduced(), self._length(), self._one([1, 1, 2, 4]))
 
     def store_into(self) -> None:
         self.draft.store_into()
@@ -165,6 +166,11 @@ class _Drawer:
 
     def trim(self) -> None:
         self.draft.trim(self._one([self._reduced()] if self.trims else []), self._length())
+
+    def distribute(self) -> None:
+        group, term = self.draft.fresh("group", "term")
+        self.draft.split(self._reduced(), self._length(), group, term)
+        self.draft.distribute(group)
 
     def accumulate(self) -> None:
         axis = self._reduced()

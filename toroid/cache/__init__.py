@@ -53,7 +53,8 @@ def key_for(program: str, options: Options) -> str:
     """`program` is a digest of it. Call this only if `is_allowed`."""
     choices, extensions = options.heuristics, options.extensions
     machines = choices.gpu if options.target == "triton" else _cpu_and_its_compiler(choices)
-    settings = options.target, options.fallback, bool(options.freeze), type(choices).__name__, _state(choices)
+    flags = bool(options.freeze), bool(options.batch_invariant)
+    settings = options.target, options.fallback, flags, type(choices).__name__, _state(choices)
     passes = [(type(each).__qualname__, str(each)) for each in options.passes()]
     steps = list(map(text.schedule_text, options.schedule_blocks))
     parts = program, _compiler_digest(), extensions.digest, machines, settings, passes, steps

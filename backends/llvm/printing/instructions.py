@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from toroid.backends.llvm.printing import tiles
 from toroid.backends.llvm.printing.function import Typed
 from toroid.backends.llvm.printing.indices import Tile
 from toroid.backends.llvm.printing.vectors import Vectors, operand, type_of, typed, vector_of, width_of
@@ -11,6 +12,7 @@ from toroid.dialects import kernel
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.errors import CompileError
 from toroid.dialects.core.instructions import Instruction
+from toroid.dialects.core.machines import Target
 from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of, tile_of
 from toroid.dialects.elem.term import Term
@@ -19,9 +21,13 @@ from toroid.dialects.kernel import padded
 _FLOATS = {DType.F16: "half", DType.BF16: "bfloat", DType.F32: "float", DType.F64: "double"}
 
 
-def dot(vectors: Vectors, op: kernel.DotOp, lhs: Tile, rhs: Tile, addend: Tile) -> Tile:
+def dot(vectors: Vectors, op: kernel.DotOp, machine: Target, lhs: Tile, rhs: Tile, addend: Tile) -> Tile:
     instruction = _instruction_of(op)
     height, width, depth = instruction.rows, instruction.columns, instruction.depth
+    if not machine.has(instruction.needs):  # the program was scheduled for another processor, or saved on one
+        (pairs,) = rhs.rows
+        terms = [vectors.shuffle(pairs, None, range(term, width_of(pairs), depth)) for term in range(depth)]
+        return tiles.dot(vectors, lhs, Tile((depth, width_of(terms[0])), terms), addend)
     starts = range(0, width_of(addend.rows[0]), width)
     rights = [_factor(vectors, _part(vectors, rhs.rows[0], left * depth, width * depth), 1) for left in starts]
     rows = []

@@ -96,7 +96,7 @@ _listed = ", ".join
 
 class _KernelPrinter:
     def __init__(self, function: Function, target: Target) -> None:
-        self.function = function
+        self.function, self.target = function, target
         self.vectors = Vectors(function, avx512=target.vector_bytes == 64)
         self.buffers: dict[SSAValue, str] = {}
         self.tiles: dict[SSAValue, Tile] = {}
@@ -201,7 +201,7 @@ class _KernelPrinter:
             case kernel.AtomicOp() | kernel.SyncOp():
                 raise CompileError(f"{op.name}: only the Triton backend and the interpreter have this op", op)
             case kernel.DotOp() if op.using.data:
-                return [instructions.dot(vectors, op, *operands)]
+                return [instructions.dot(vectors, op, self.target, *operands)]
             case kernel.DotOp():
                 return [tiles.dot(vectors, *operands)]
         return ()

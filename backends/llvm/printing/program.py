@@ -91,10 +91,16 @@ class HostProgram:
         is_kept = len(users) == 2 and any(isinstance(x, host.LaunchOp) and x.is_before_in_block(item) for x in users)
         if not item.most.data or not is_kept or any(name in size.names for size in self.scratch_sizes):
             return False
+
+        def always_holds(condition: Expr) -> bool:
+            can_count = condition.names == {name} and item.most.data <= 1 << 12
+            values = (condition.evaluate({name: size}) for size in range(item.most.data + 1))
+            return ranges.proves(condition) or (can_count and min(values) >= 0)
+
         for op in self.entry.block.ops:
             exprs = [x for x in op.exprs() if name in x.names] if isinstance(op, Op) and op is not item else []
             is_sized = any(name in names_in(each) for each in (*op.operand_types, *op.result_types))
-            if exprs and not (isinstance(op, host.RequireOp) and all(map(ranges.proves, exprs))):
+            if exprs and not (isinstance(op, host.RequireOp) and all(map(always_holds, exprs))):
                 return False
             if is_sized and not isinstance(op, host.PlaceOp | host.LaunchOp | host.FreeOp):
                 return False

@@ -27,7 +27,8 @@ def matmul_by_int4_blocks(call: Call, x: Term, packed: Term, group: int, scales_
     """The weights lie in blocks of columns, and each block has its terms in order, two columns to a byte."""
     graph, wide, (block, in_halves) = call.graph, x.dtype.widened, _int4_layout()
     n, k = (fixed(size.constant) for size in (call.shape[1], shape_of(x)[1]))
-    if n % 2 or fixed(group) not in (32, 64, 128, 256) or k % group or shape_of(scales_and_zeros) != (k // group, n, 2):
+    given = [size.constant for size in shape_of(scales_and_zeros)]
+    if n % 2 or fixed(group) not in (32, 64, 128, 256) or k % group or given != [k // group, n, 2]:
         raise Unsupported("sizes that do not fit the packed weights")
     flat, whole = graph.reshape(packed, [n * k // 2]), n - n % block
     parts = [

@@ -1,0 +1,126 @@
+"""Each dot instruction's spelling does what its row of the table means."""
+
+import platform
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import toroid
+from toroid.backends.llvm.export import export
+from toroid.dialects.core.instructions import INSTRUCTIONS
+from toroid.dialects.core.machines import PROCESSORS
+from toroid.tools import opt
+
+ROWS, TERMS, COLUMNS = 6, 44, 40
+CALLER = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "product.h"
+static void *contents(const char *name) {
+  void *memory = aligned_alloc(64, 1 << 16);
+  return fread(memory, 1, 1 << 16, fopen(name, "rb")) ? memory : NULL;
+}
+int main(void) {
+  product_context context = {contents("product.weights"), malloc(product_workspace_bytes(1)), NULL, 0};
+  void *y = malloc(1 << 16);
+  return product_run(&context, contents("a"), contents("b"), y) || !fwrite(y, 4 * 6 * 40, 1, stdout);
+}"""
+
+
+def product(lhs, rhs, total, rows=ROWS, terms=TERMS, columns=COLUMNS):
+    a, b, y = (f"[{m}, {n}]" for m, n in [(rows, terms), (terms, columns), (rows, columns)])
+    return f"""
+    func.func @main(%a: !graph.tensor<{lhs}{a}>, %b: !graph.tensor<{rhs}{b}>) -> !graph.tensor<{total}{y}> {{
+      %left = elem.cast %a : {total}{a}
+      %right = elem.cast %b : {total}{b}
+      %y = graph.matmul %left, %right : {total}{y}
+      func.return %y : !graph.tensor<{total}{y}>
+    }}"""
+
+
+def using(each):
+    steps = f"schedule.vectorize i lanes 4 dim 1\nschedule.vectorize j lanes 16\nschedule.use {each.name} for k"
+    return product(each.lhs, each.rhs, each.sum) + f'\nschedule.nest "y" {{\n{steps}\n}}'
+
+
+def operands(each):
+    """With the ends of the range. Floats are small whole numbers, so that no order of summation rounds."""
+    draw, found = np.random.default_rng(0), []
+    for dtype, shape in [(each.lhs, (ROWS, TERMS)), (each.rhs, (COLUMNS, TERMS))]:
+        low, high = (-100, 100) if dtype.is_float else (int(dtype.lowest), int(dtype.highest))
+        values = draw.integers(low, high + 1, shape)
+        values[0], values[1] = low, high
+        found.append(values)
+    expected = (found[0] @ found[1].T).astype(each.sum.numpy)
+    return found[0].astype(each.lhs.numpy), found[1].T.astype(each.rhs.numpy, order="C"), expected
+
+
+def machine_with(each):
+    return next(machine for machine in PROCESSORS.values() if machine.has(each.needs))
+
+
+def assembly(source, machine, tmp_path, capsys):
+    (tmp_path / "in.mlir").write_text(source)
+    assert opt.main([str(tmp_path / "in.mlir"), "--machine", machine, "-p", "cpu", "-t", "asm"]) == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("each", INSTRUCTIONS, ids=lambda each: each.name)
+def test_it_is_printed_and_means_a_product(each, tmp_path, capsys):
+    machine, (a, b, expected) = machine_with(each), operands(each)
+    assert each.name.removesuffix("256").removesuffix("512") in assembly(using(each), machine.cpu, tmp_path, capsys)
+    interpreted = toroid.compile(using(each), choices=toroid.Choices(machine), pipeline="cpu", target="interp")
+    assert np.array_equal(interpreted(a, b), expected)
+
+
+@pytest.mark.parametrize(
+    "each", [each for each in INSTRUCTIONS if toroid.Target.named("host").has(each.needs)], ids=lambda each: each.name
+)
+def test_it_is_right_on_this_processor(each):
+    a, b, expected = operands(each)
+    assert np.array_equal(toroid.compile(using(each))(a, b), expected)
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not all(map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-gcc"])),
+    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+)
+@pytest.mark.parametrize("each", [each for each in INSTRUCTIONS if "aarch64" in each.llvm], ids=lambda each: each.name)
+def test_it_is_right_under_qemu(each, tmp_path):
+    machine, (a, b, expected) = machine_with(each), operands(each)
+    compiled = toroid.compile(using(each), choices=toroid.Choices(machine), pipeline="cpu", target="interp")
+    made = export(compiled.module, "product", machine)
+    files = {"product.o": made.code, "product.h": made.header.encode(), "product.weights": made.weights}
+    for name, contents in {**files, "a": a.tobytes(), "b": b.tobytes(), "main.c": CALLER.encode()}.items():
+        (tmp_path / name).write_bytes(contents)
+    subprocess.run(["aarch64-linux-gnu-gcc", "-static", "main.c", "product.o", "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.check_output(["qemu-aarch64", "-cpu", "max", "a.out"], cwd=tmp_path) == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("machine", "types", "mnemonic"),
+    [
+        ("haswell", "i8 i8 i32", "vpmaddwd"),
+        ("haswell", "f16 f16 f32", "vcvtph2ps"),
+        ("alderlake", "u8 i8 i32", "vpdpbusd"),
+        ("cascadelake", "i8 i8 i32", "vpdpbusd"),
+        ("znver4", "bf16 bf16 f32", "vdpbf16ps"),
+        ("neoverse-n1", "i8 i8 i32", "sdot"),
+        ("neoverse-v1", "bf16 bf16 f32", "bfdot"),
+    ],
+)
+def test_the_heuristics_choose_it(machine, types, mnemonic, tmp_path, capsys):
+    assert mnemonic in assembly(product(*types.split(), 64, 128, 128), machine, tmp_path, capsys)
+
+
+@pytest.mark.parametrize("machine", ["cascadelake", "neoverse-v1"])
+@pytest.mark.parametrize("target", ["interp", "cpu"])
+def test_signed_bytes_are_exact_with_another_processors_schedule(machine, target):
+    """Native code for this processor must not hold the other's instructions."""
+    a, b = (np.random.default_rng(0).integers(-128, 128, shape, np.int8) for shape in [(33, 24), (24, 70)])
+    a[0], b[:, 0], b[:, 1] = -128, -128, 127
+    source, choices = product("i8", "i8", "i32", 33, 24, 70), toroid.Choices(PROCESSORS[machine])
+    compiled = toroid.compile(source, choices=choices, pipeline="cpu", target=target)
+    assert np.array_equal(compiled(a, b), a.astype(np.int32) @ b)
