@@ -40,6 +40,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("-t", "--target", default="cpu", help="the backend, whose pipeline is the default (default: cpu)")
     parser.add_inputs()
     add("--freeze", action="store_true", help="compute once what depends only on literals and frozen arguments")
+    add("--batch-invariant", action="store_true", help="fix the order of every sum")
     add("--autotune", action="store_true", help="race the candidates for each kernel")
     add("--save", type=Path, metavar="FOLDER", help="write each result there, as result0.npy and so on")
     add("--no-check", action="store_true", help="don't run the interpreter")
@@ -84,7 +85,7 @@ def _report(results: Mapping[str, Any], expected: Mapping[str, Any], folder: Pat
 
 def _run(args: argparse.Namespace, name: str, text: str) -> int:
     given = {key: getattr(args, key) for key in ("target", "load", "choices", "freeze", "autotune", "schedule")}
-    given["pipeline"] = args.passes or None
+    given |= {"pipeline": args.passes or None, "batch_invariant": args.batch_invariant}
     watching = {
         key: getattr(args, key) for key in ("check_each", "check_nan", "print_intermediates", "save_intermediates")
     }

@@ -14,6 +14,7 @@ the next is prefetched.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -77,6 +78,8 @@ class ProductShape:
 
         # One prefetch for each piece then covers the next block, with no bursts.
         piece = divisor(min(_LONGEST_PIECE, max(blocking.row_tiles, 8))) if self.streamed else 0
+        if not run and self.streamed and k % blocking.depth == 0:  # a symbolic length, in whole slices
+            return blocking.depth, math.gcd(blocking.depth, 8)
         if not run or (run == k and piece < 4):
             return blocking.depth, None
         piece = piece if piece >= 4 else divisor(blocking.depth)

@@ -60,7 +60,7 @@ class TrimMasked(ModulePass):
                 continue
             rows, keys = entry.estimate(shape_of(each.result)[-2]), shape_of(each.result)[-1].constant or 0
             block, mask = choices_of(ctx, op).masked_block(rows, keys), masks[0]
-            if not 0 < block < keys or keys % block or not _is_data(mask.tensor) or not (ends := _ends(each)):
+            if not 0 < block < keys or keys % block or not _suits(mask, rows) or not (ends := _ends(each)):
                 continue
             if (mask, block) not in lengths:
                 lengths[mask, block], entry = _seen_length(mask, block, each, entry), Entry(op)
@@ -96,14 +96,18 @@ def _unviewed(value: SSAValue) -> SSAValue:
     return value
 
 
-def _is_data(value: SSAValue) -> bool:
-    seen, todo = {value}, [value]
+def _suits(mask: _Mask, rows: int) -> bool:
+    """It must be known before the scores are. One on indices alone is left to `trim`, where there are rows to strip."""
+    seen, todo, is_data = {mask.tensor}, [mask.tensor], False
     while todo:
-        if not isinstance(op := todo.pop().owner, graph.GraphOp | elem.ApplyOp | elem.ConstantOp):
-            return True
-        todo += set(op.operands) - seen
-        seen.update(op.operands)
-    return False
+        if isinstance(op := todo.pop().owner, graph.MatmulOp):
+            return False
+        if isinstance(op, graph.GraphOp | elem.ApplyOp | elem.ConstantOp):
+            todo += set(op.operands) - seen
+            seen.update(op.operands)
+        else:
+            is_data = True
+    return is_data or rows < 8
 
 
 def _ends(seed: elem.ApplyOp) -> list[Operation]:

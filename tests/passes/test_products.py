@@ -211,6 +211,16 @@ def test_an_overridden_blocking_is_obeyed_for_a_few_rows():
     assert "kernel.dot" in str(toroid.compile(module, choices=Blocks()).module)
 
 
+def test_heads_that_the_program_repeats_share_a_product():
+    def f(q, k, v):
+        keys = k[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2)
+        return F.scaled_dot_product_attention(q, keys, v.repeat(1, 3, 1, 1))
+
+    args = torch.randn(2, 6, 1, 16), torch.randn(2, 2, 40, 16), torch.randn(2, 2, 40, 16)
+    assert "f32[2, 2, 3, 40]" in str(toroid.from_torch(f, args))
+    check(f, *args)
+
+
 @pytest.mark.parametrize("queries", [1, 3])
 def test_grouped_heads_share_a_product(queries, each_target):
     def f(q, k, v, seen):

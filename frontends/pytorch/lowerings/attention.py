@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.types import layout_of
 from toroid.dialects.elem.term import Term
+from toroid.dialects.graph import BroadcastOp, CopyOp, ReshapeOp
 from toroid.dialects.graph.builder import GraphBuilder, Operand, Unsupported, shape_of
 from toroid.frontends.pytorch.lowerings.call import Call, Registry
 
@@ -21,6 +22,18 @@ def _weights(shifted: Term, mask: Term | None) -> Term:
     if mask is not None and shifted.dtype is DType.F32:
         shifted = (shifted < -126 * math.log(2)).select(-math.inf, shifted)
     return shifted.apply("exp")
+
+
+def _shared_heads(graph: GraphBuilder, x: Term) -> Term:
+    """The heads before the program repeated each one for its group, as transformers does. Otherwise `x` itself."""
+    op, (batch, _, *rest) = x.value.owner, shape_of(x)
+    while isinstance(op, ReshapeOp | CopyOp):
+        op = op.input.owner
+    if not isinstance(op, BroadcastOp) or len(shape := op.layout.shape) != 5:
+        return x
+    given = dict(zip(op.dims.data, layout_of(op.input).shape, strict=True))
+    is_repeated = [given.get(dim, 1) for dim in range(5)] == [batch, shape[1], 1, *rest] and [*shape[3:]] == rest
+    return graph.reshape(graph.term(op.input), (batch, shape[1], *rest)) if is_repeated and shape[0] == batch else x
 
 
 @dataclass(frozen=True)
@@ -86,7 +99,9 @@ def attention(
     scale: Operand | None = None,
 ) -> list[Term]:
     """Gives the log-sum-exp that the backward operator expects, which the stock decomposition does not."""
-    graph, heads = call.graph, _Heads(call.graph, query, key, dropout_p, scale)
+    graph = call.graph
+    key, value = _shared_heads(graph, key), _shared_heads(graph, value)
+    heads = _Heads(graph, query, key, dropout_p, scale)
     scores = heads.scores(is_causal, attn_mask)
     # A row with every key masked gives zeros.
     (top,) = graph.reduce(scores, "max", [3], keep=True)
