@@ -1,6 +1,8 @@
 """What the benchmarks share: the choice of programs, and the graphs that Toroid gets for one."""
 
-import runpy
+import importlib
+import sys
+from pathlib import Path
 
 import torch
 from models import MODELS, TRAINING
@@ -28,7 +30,8 @@ def named_programs(names, file=None):
             suite: {k: lambda f=f: ((r := f())[0], r[1:]) for k, f in each.items()} for suite, each in own.items()
         }
     else:
-        suites = runpy.run_path(file)["SUITES"]
+        sys.path.append(str(Path(file).parent))  # Dynamo imports the module of each function that it traces
+        suites = importlib.import_module(Path(file).stem).SUITES
 
     def prepared(suite, factory):
         torch.set_grad_enabled(suite == "training")

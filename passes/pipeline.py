@@ -27,6 +27,7 @@ from toroid.passes.gpu.insert_barriers import InsertBarriers
 from toroid.passes.gpu.launch_copies import LaunchCopies
 from toroid.passes.gpu.launches import CaptureGraphs, Synchronize
 from toroid.passes.gpu.narrow_indices import NarrowIndices
+from toroid.passes.gpu.split_scans import SplitScans
 from toroid.passes.gpu.tile_triton import TileForGpu
 from toroid.passes.gpu.use_descriptors import UseDescriptors
 from toroid.passes.gpu.use_tensor_cores import UseTensorCores
@@ -102,6 +103,7 @@ TRITON: tuple[ModulePass, ...] = (
     MergeProducts(gpu=True),
     CallLibraries(),
     OnePassReductions(),
+    SplitScans(),
     RouteAround(),
     GraphToLoop(),
     PropagateIndices(),

@@ -173,8 +173,8 @@ def _loaded(path: Path, source: bytes) -> ModuleType:
 def _checked(module: ModuleType, name: str) -> ModuleType:
     alone = Extensions(loaded=(module,))
     kinds: tuple[type, ...] = (ModulePass, Backend, Template, Choices)
-    if not (any(map(alone._classes, kinds)) or alone.dialects or alone.lowerings):
-        raise ValueError(f"{name} defines no pass, dialect, lowering, template, Choices or backend")
+    if not (any(map(alone._classes, kinds)) or alone.dialects or alone.lowerings or alone.instructions):
+        raise ValueError(f"{name} defines no pass, dialect, lowering, template, instruction, Choices or backend")
     for backend in alone.backends.values():
         if unknown := sorted(set(backend.features) - FEATURES):
             raise ValueError(f"{name}: unknown feature {unknown[0]!r}; choose from {', '.join(sorted(FEATURES))}")

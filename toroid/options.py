@@ -107,6 +107,10 @@ class Options:
         suited = [name for name, each in self.extensions.backends.items() if kind in each.devices]
         return self if self.target else replace(self, target=suited[-1] if suited else "triton")
 
+    @property
+    def leaves_attention_to_library(self) -> bool:
+        return self.fallback == "allow" and self.heuristics.leaves_attention_to_library()
+
     def policy(self) -> Policy:
         devices = {kind for each in self.extensions.backends.values() for kind in each.devices}
         uses_cudnn = self.fallback == "allow" and self.heuristics.leaves_convolutions_to_library()

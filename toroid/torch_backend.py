@@ -19,6 +19,7 @@ from toroid.dialects.io.verify import verify
 from toroid.driver import build, fall_back, revived
 from toroid.frontends.pytorch.aot import Boxed, Circumstances, compile_with_autograd
 from toroid.frontends.pytorch.fingerprint import graph_fingerprint
+from toroid.frontends.pytorch.gpu_attention import claim_attention
 from toroid.frontends.pytorch.importer import UnsupportedGraph, import_graph
 from toroid.options import Options
 from toroid.program import Program
@@ -38,6 +39,8 @@ def backend(
     if mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
     chosen = Options.of({**_MODES[mode], **(options or {})})
+    if any(isinstance(x, Tensor) and x.is_cuda for x in example_inputs) and not chosen.leaves_attention_to_library:
+        claim_attention(module)
     with rare_collections():
         compiled = compile_with_autograd(module, example_inputs, partial(_compile_graph, chosen))
     announce = memoised(partial(fall_back, "Toroid does not compile forward-mode differentiation", None, chosen))

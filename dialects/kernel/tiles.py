@@ -174,8 +174,8 @@ class SortOp(Op):
 class DotOp(Op):
     """`<m, k>` times `<k, n>`, added to `<m, n>`. Floating-point products may be fused with the sum.
 
-    The factors have the type of the sum, or are both f16 or both bf16 where that is f32. `factors` lets tensor cores
-    take f32 ones: cut short to `tf32`, or each `split` into three bf16. A backend without them ignores it.
+    The factors have the type of the sum, or are both f16, bf16 or i8 where that is f32 or i32. `factors` lets tensor
+    cores take f32 ones: cut short to `tf32`, or each `split` into three bf16. A backend without them ignores it.
 
     With `using` and the name of an instruction, the factors have that instruction's types, and the right one is one row
     of `n * k`, with the terms of each column side by side.
@@ -195,7 +195,8 @@ class DotOp(Op):
         require(all(len(tile.shape) <= 2 for tile in tiles), "tiles must have at most two dimensions")
         dtype, (m, n), k = tiles[2].dtype, padded(tiles[2].shape, 2), padded(tiles[0].shape, 2)[1]
         require(dtype.widened is dtype, f"cast {dtype} to {dtype.widened} before accumulating it")
-        narrow = tiles[0].dtype if tiles[0].dtype.widened is dtype and tiles[0].dtype.size == 2 else dtype
+        is_narrow = (tiles[0].dtype, dtype) in [(DType.F16, DType.F32), (DType.BF16, DType.F32), (DType.I8, DType.I32)]
+        narrow = tiles[0].dtype if is_narrow else dtype
         expected = [TileType.of(narrow, (m, k)), TileType.of(narrow, (k, n))]
         if self.using.data:
             left, right = (tile.dtype if dtype.holds(tile.dtype) else dtype for tile in tiles[:2])

@@ -563,7 +563,8 @@ class UpdateOp(Access):
         self.verify_access(self.value)
         if self.may_collide:
             check_update_kind(self.kind.data)
-        alone = isinstance(self.destination, BlockArgument) and self.destination.has_one_use()
+        users = [use.operation for use in self.destination.uses if not isinstance(use.operation, PrefetchOp)]
+        alone = isinstance(self.destination, BlockArgument) and users == [self]
         require(alone and is_internal(self.destination), "can update only a result of the nest that nothing else uses")
         require(not is_internal(self.base), "the base must come from outside the nest")
         require_types([self.base.type], [self.destination.type], "the base")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, SSAValue
 
@@ -71,6 +71,10 @@ class Product:
         by_rows = (load := plain_load(self.op.rhs.block)) is not None and address_of(load).stride(self.n.name) == 1
         return MatmulShape(batch, m, n, k, size, self.panel(), alone, self.run_of_lhs(entry) is None, by_rows)
 
+    def gpu_shape(self, entry: Entry) -> MatmulShape:
+        """Its elements are those that a dot takes."""
+        return replace(self.shape(entry), element_bytes=(tensor_core_dtype(self.op) or dtype_of(self.op.result)).size)
+
     def run_of_lhs(self, entry: Entry) -> int | None:
         """How many steps along k the left operand can be read in place for. Zero is all of them, and None is none."""
         load, dtype = plain_load(self.op.lhs.block), dtype_of(self.op.result)
@@ -128,6 +132,13 @@ def before_widening(value: SSAValue) -> SSAValue:
             break
         value = op.operands[0]
     return value
+
+
+def tensor_core_dtype(op: loop.ContractOp) -> DType | None:
+    """A narrow type that holds both operands, and that tensor cores multiply exactly. They cut sums of fp8 short."""
+    dtypes = [dtype_of(before_widening(yielded(region.block)[0])) for region in op.regions]
+    offered = {DType.F32: (DType.F16, DType.BF16), DType.I32: (DType.I8,)}.get(dtype_of(op.result), ())
+    return next((each for each in offered if all(map(each.holds, dtypes))), None)
 
 
 def address_of(load: loop.LoadOp) -> Expr:

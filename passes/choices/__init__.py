@@ -90,7 +90,7 @@ class Choices(CpuChoices, GpuChoices):
         """Otherwise the tensor is stored. The work done again is weighed against a store and a load."""
         if candidate.widens and candidate.feeds_contraction:  # an operand is packed, and not read for each term
             return True
-        if candidate.dequantises and candidate.feeds_contraction and not candidate.on_gpu:
+        if candidate.dequantises and candidate.feeds_contraction:
             return True
         repeated, traffic = candidate.cost * (candidate.evaluations - 1), 2 * max(candidate.element_bytes, 4)
         if not candidate.on_gpu:

@@ -116,10 +116,12 @@ class GpuChoices:
         narrow = element_bytes < 4
         sides = [(128, 128), (64, 128), (64, 64), (32, 64), (32, 32)][0 if narrow else 2 :]
         filling = [s for s in sides if batch * math.ceil(m / s[0]) * math.ceil(n / s[1]) >= self.gpu.multiprocessors]
-        tiles, deepest = [], 64 if narrow else 32 if self.splits_factors() else 16
+        shallowest = 32 if element_bytes == 1 else 16
+        tiles, deepest = [], 128 // element_bytes if narrow else 32 if self.splits_factors() else 16
         for rows, columns in [*filling, *reversed(sides)]:
             wanted = zip((rows, columns, deepest), (m, n, k), strict=True)
             rows, columns, depth = (max(min(side, power_of_two_above(size)), 16) for side, size in wanted)
+            depth = max(depth, shallowest)
             stages = max(min(self.gpu.shared_bytes // ((rows + columns) * depth * element_bytes) - 1, 3), 1)
             tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns > 64 * 128 else 4, stages))
         return tiles
@@ -130,14 +132,16 @@ class GpuChoices:
 
     def product_rows(self, first: MatmulShape, second: MatmulShape) -> int:
         """How many rows a program takes through two products: a power of two. Zero stores the first product whole."""
-        narrow = max(first.k, second.n) <= 128 and first.n >= 4 * max(first.k, second.n)
+        narrow = max(first.k, second.n) <= 128 and first.n >= max(first.k, second.n)
         # Hopper's tensor cores take 64 rows at once. Without them, so many would spill.
         is_tall = self.splits_factors() and second.batch * second.m >= 48 * self.gpu.multiprocessors
-        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), 64 if is_tall else 32)
+        is_tall |= max(first.element_bytes, second.element_bytes) < 4
+        most = 64 if is_tall else 32 if max(first.k, second.n) <= 64 else 16
+        return 0 if not narrow or second.m < 16 else min(_power_of_two_below(second.m), most)
 
     def strip_tiles(self, rows: int) -> list[GpuTile]:
         """Each is those rows, by so many columns of the first product."""
-        shapes = ((64, 4), (32, 4), (64, 8)) if self.splits_factors() else ((32, 8), (64, 8), (32, 4))
+        shapes = ((64, 4), (32, 4), (64, 8)) if self.splits_factors() or rows >= 64 else ((32, 8), (64, 8), (32, 4))
         return [GpuTile((rows, columns), warps, 2) for columns, warps in shapes]
 
     def trims_columns(self, second: MatmulShape) -> bool:
@@ -147,6 +151,24 @@ class GpuChoices:
     def leaves_convolutions_to_library(self) -> bool:
         """Otherwise they are products of windows, as on a CPU. They always are under `fallback="error"`."""
         return True
+
+    def leaves_attention_to_library(self) -> bool:
+        """For `scaled_dot_product_attention` under `torch.compile`. It is never left under `fallback="error"`."""
+        return True
+
+    def scan_piece(self, shape: ReductionShape) -> int:
+        """How long the pieces of a scan are, each for a program of its own. Zero leaves it whole."""
+        programs, length = (shape.outputs, 4096) if shape.inner else (math.ceil(shape.outputs / _SECTOR_ROW), 256)
+        return length if programs < self.gpu.multiprocessors // 2 and shape.length >= 8 * length else 0
+
+    def grouped_rows(self, shape: MatmulShape, tile: GpuTile) -> int:
+        """How many rows of a product to finish with each column tile before the next, so that both stay in L2.
+
+        Zero takes whole rows of tiles in turn. It must divide the rows, and be a multiple of the tile's.
+        """
+        is_far = shape.n * shape.k * shape.element_bytes >= 16 << 20
+        groups = (tiles * tile.shape[0] for tiles in (8, 4, 2) if shape.m % (tiles * tile.shape[0]) == 0)
+        return next(groups, 0) if is_far else 0
 
     def shares_launch(self, programs: int) -> bool:
         """Whether a kernel is so small that its launch costs as much as its work."""

@@ -19,12 +19,12 @@ from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.kernel import LANES
-from toroid.passes.analysis.contractions import Product
+from toroid.passes.analysis.contractions import Product, tensor_core_dtype
 from toroid.passes.analysis.nests import accesses, runs_along_memory, unit_axes, work
 from toroid.passes.choices import GpuTile, ReductionForm, ReductionShape
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.context import supports
-from toroid.passes.gpu.tiler import GpuTiler, narrow_factors
+from toroid.passes.gpu.tiler import GpuTiler
 from toroid.passes.steps.draft import Draft
 from toroid.passes.tiling.template import Site
 
@@ -197,18 +197,26 @@ class Matmul(Layout):
     def offered_tiles(self) -> list[GpuTile]:
         nest = self.site.nest
         product = Product.of(nest)
-        if product is None or dtype_of(product.op.result) is not DType.F32:
+        if product is None or not (dtype_of(product.op.result) is DType.F32 or tensor_core_dtype(product.op)):
             return []
         if any(isinstance(inner, loop.LocalOp | loop.SortOp) for inner in nest.walk()):
             return []
-        shape = replace(product.shape(self.site.entry), element_bytes=2 if narrow_factors(product.op) else 4)
-        return self.site.choices.matmul_tiles(shape)
+        return self.site.choices.matmul_tiles(product.gpu_shape(self.site.entry))
 
     def write(self, tile: GpuTile, draft: Draft) -> None:
         product, (height, width, depth) = Product.of(self.site.nest), tile.shape
         assert product is not None
         if (order := (*product.batch, product.m, product.n)) != self.site.nest.axes.data:
             draft.reorder(*(axis.name for axis in order))
-        names = _as_one(draft, product.batch) + _as_one(draft, [product.m], height, dim=1)
-        draft.parallel(*names, *_as_one(draft, [product.n], width))
+        names, rows, group = _as_one(draft, product.batch), product.m.name, 0
+        if not names:  # a grid has three dimensions
+            group = self.site.choices.grouped_rows(product.gpu_shape(self.site.entry), tile)
+        if group and product.m.extent % group == 0:
+            outer, rows = draft.fresh("group", "row")
+            draft.split(product.m.name, group, outer, rows)
+            draft.reorder(product.n.name, rows)
+            names.append(outer)
+        draft.vectorize(rows, height, dim=1)
+        draft.vectorize(product.n.name, width)
+        draft.parallel(*names, rows, product.n.name)
         draft.use("dot", product.k.name, depth)

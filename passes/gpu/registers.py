@@ -16,9 +16,10 @@ from collections.abc import Set
 from xdsl.ir import Block, Operation, SSAValue
 
 from toroid.dialects import elem, kernel
-from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.dtypes import DType, Number
 from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import TileType, tile_of
+from toroid.dialects.index import Expr
 from toroid.dialects.kernel import LANES
 from toroid.passes.rewriting import erase, insert_before, replace_results
 
@@ -35,6 +36,28 @@ def keep_in_registers(body: Block, workspace: SSAValue, fixed: Set[str]) -> None
     if offset.names - fixed == lanes and body.first_op is not None:
         insert_before(body.first_op, zero := elem.ConstantOp.of(0, tile))
         _Promotion(workspace, zero.result).through(body, zero.result)
+        for use in list(zero.result.uses):
+            if isinstance(use.operation, kernel.ForOp):
+                _start_at_first_value(use.operation, use.index)
+
+
+def _start_at_first_value(op: kernel.ForOp, at: int) -> None:
+    """A carried tile that starts undefined, and that a constant stands in for at first, may as well start as that."""
+    carried = op.block.args[at]
+    users = {use.operation.parent_op() for use in carried.uses}
+    if len(users) != 1 or not isinstance(branch := users.pop(), kernel.IfOp) or len(branch.results) != 1:
+        return
+    later, first = (region.block for region in branch.regions)
+    is_later = branch.conditions.data == (Expr.of(op.counter.data) - op.start.data - 1,)
+    if is_later and len(later.ops) == 1 and yielded(later)[0] is carried and (value := _splat(first)) is not None:
+        insert_before(op, start := elem.ConstantOp.of(value, carried.type))
+        op.operands[at] = start.result
+        replace_results(branch, [carried])
+
+
+def _splat(block: Block) -> Number | None:
+    (value,) = yielded(block)
+    return elem.constant_of(value.owner.operands[0] if isinstance(value.owner, kernel.BroadcastOp) else value)
 
 
 class _Promotion:

@@ -12,7 +12,7 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
-from toroid.dialects import elem, kernel, loop
+from toroid.dialects import kernel, loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.op import yielded
@@ -20,6 +20,7 @@ from toroid.dialects.core.types import BufferType, Layout, dtype_of, layout_of
 from toroid.dialects.index import ZERO, Expr, ExprLike, product
 from toroid.dialects.index.extents import box
 from toroid.dialects.kernel import LANES
+from toroid.passes.analysis.contractions import before_widening, tensor_core_dtype
 from toroid.passes.analysis.nests import delinearised
 from toroid.passes.builder import Values
 from toroid.passes.rewriting import erase
@@ -50,16 +51,6 @@ def across_programs(axes: Sequence[Axis], width: int, lane: int, grid: Grid) -> 
 
 def flat_position(axes: Sequence[Axis]) -> Expr:
     return Layout.of(DType.I64, [axis.extent for axis in axes]).offset([Expr.of(axis.name) for axis in axes])
-
-
-def narrow_factors(op: loop.ContractOp) -> list[SSAValue] | None:
-    """The operands before they are widened, if both are f16 or both bf16: tensor cores take those as they are."""
-    narrow = []
-    for value in (yielded(region.block)[0] for region in op.regions):
-        maker = value.owner
-        is_widened = isinstance(maker, elem.ApplyOp) and maker.FUNCTION.name == "cast" and dtype_of(value) is DType.F32
-        narrow.append(maker.operands[0] if is_widened and isinstance(maker, elem.ApplyOp) else value)
-    return narrow if [dtype_of(value) for value in narrow] in ([DType.F16] * 2, [DType.BF16] * 2) else None
 
 
 def _is_carried(local: loop.LocalOp) -> bool:
@@ -152,8 +143,9 @@ class GpuTiler(Tiler):
             self.piece = grid.add(Expr.of(self.pieces))
 
     def factors(self, op: loop.ContractOp) -> list[tuple[SSAValue, DType]]:
-        narrow = narrow_factors(op)
-        return super().factors(op) if narrow is None else [(value, dtype_of(value)) for value in narrow]
+        if (narrow := tensor_core_dtype(op)) is None:
+            return super().factors(op)
+        return [(before_widening(yielded(region.block)[0]), narrow) for region in op.regions]
 
     def inner_loop(self, op: loop.ForOp | loop.ContractOp, scope: Scope) -> Values:
         if op in self.on_grid:

@@ -32,7 +32,7 @@ from toroid.passes.context import choices_of, remark
 from toroid.passes.loop.fusion_cost import fusion_candidate
 from toroid.passes.loop.fusion_legality import Match, Refusal, match
 from toroid.passes.loop.fusion_rewrite import fused, tidy
-from toroid.passes.rewriting import erase, insert_before
+from toroid.passes.rewriting import erase, insert_before, is_used
 from toroid.passes.steps.names import placed_later
 from toroid.passes.tuning import fastest, is_tuning, unchanged
 
@@ -94,7 +94,7 @@ class _Fuser:
             for tensor in nest.inputs():
                 self.readers[tensor].append(nest)
         for nest in nests(self.entry):
-            if nest in self.created:
+            if nest in self.created or len(set(map(is_used, nest.results))) > 1:
                 tidy(nest, self.entry)
 
     def _best_proposal(self, nest: loop.NestOp) -> _Proposal | None:

@@ -49,8 +49,9 @@ class FuseProducts(ModulePass):
             return
         if not (members := members_of(last, draft.program.timeline)):
             return
-        products, second = list(filter(None, map(Product.of, members))), last.shape(entry)
-        firsts = [replace(each.shape(entry), m=second.m, n=second.k) for each in products[:-1]]
+        shape_of = Product.gpu_shape if self.gpu else Product.shape
+        products, second = list(filter(None, map(Product.of, members))), shape_of(last, entry)
+        firsts = [replace(shape_of(each, entry), m=second.m, n=second.k) for each in products[:-1]]
         strip = choices.product_rows if self.gpu else choices.product_strip
         if not (rows := min(strip(first, second) for first in firsts)):
             return

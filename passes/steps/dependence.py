@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from toroid.dialects import elem
+from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
 from toroid.passes.steps import tree
@@ -39,7 +40,7 @@ class Dependence:
     """Making one raises `Refused` if some term is late."""
 
     def __init__(self, columns: Columns, nest: Nest) -> None:
-        self.columns = columns
+        self.columns, self.on_gpu = columns, nest.on_gpu
         self.late: set[SSAValue] = set()
         self.scaled: set[SSAValue] = set()
         """These two have locals as well as scalars."""
@@ -53,6 +54,8 @@ class Dependence:
             if not self._makers.keys().isdisjoint(node.results):
                 raise Refused("it must come before the steps that repeat some of the nest's work")
             self._makers.update(dict.fromkeys(node.results, node))
+        stores = [node for node in tree.inside([nest.root]) if isinstance(node, Store)]
+        self._stored = {x.tensor: x.operands[0] for x in stores if sum(y.tensor is x.tensor for y in stores) == 1}
         self._body(columns.host.body)
 
     def is_late(self, node: Node) -> bool:
@@ -114,6 +117,7 @@ class Dependence:
         ):
             self._varying.update(node.results)
         scaled, is_late = [x for x in node.operands if x in self.scaled], not self.late.isdisjoint(read)
+        is_linear = function == "mul" or (function == "div" and node.operands[0] in self.scaled)
         if function == "sub" and (top := self._maximum_in(node.operands[1])) is not None and not scaled:
             if self.maxima[top] != self._formula(node.operands[0], owner):
                 raise Refused("a maximum is subtracted from other values than it is the maximum of")
@@ -128,7 +132,7 @@ class Dependence:
             if any(not varying.isdisjoint(position.names) for at, position in enumerate(node.exprs) if at != dim):
                 raise Refused("a loop over the columns reads the terms of several rows")
             self.scaled.update(node.results, [node.tensor])
-        elif len(scaled) == 1 and (function == "mul" or (function == "div" and scaled[0] is node.operands[0])):
+        elif (len(scaled) == 1 and is_linear) or (function == "cast" and self._may_round(node)):
             self.scaled.add(node.results[0])
         elif not self.scaled.isdisjoint(read):
             what = "a cast, which rounds it" if function == "cast" else "something other than a product or a sum"
@@ -137,6 +141,15 @@ class Dependence:
             raise Refused("what is computed for a column needs the result of an earlier reduction")
         elif is_late:
             self._mark_late(node)
+
+    def _may_round(self, cast: Node) -> bool:
+        """A weight lies in 0..1 under any running maximum, so it rounds no worse under one than under another."""
+        source, (old, new) = self._makers.get(cast.operands[0]), map(dtype_of, (*cast.operands, *cast.results))
+        if isinstance(source, Load) and source.tensor in self._stored:
+            source = self._makers.get(self._stored[source.tensor])
+        is_weight = source is not None and _function(source) == "exp" and new in (DType.F16, DType.BF16)
+        widens = new is DType.F32 and old in (DType.F16, DType.BF16)
+        return self.on_gpu and cast.operands[0] in self.scaled and (is_weight or widens)
 
     def _maximum_in(self, value: SSAValue) -> SSAValue | None:
         """The maximum that a value is, perhaps with a constant in place of `-inf`."""

@@ -21,7 +21,7 @@ from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.syntax import MAX_AXES
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index.extents import is_boundable
-from toroid.passes.steps import tree
+from toroid.passes.steps import operands, tree
 from toroid.passes.steps.tree import Axis, Contraction, Loop, Nest, Node, Refused
 
 MOST_LANES = {False: 4096, True: 1 << 20}
@@ -150,8 +150,10 @@ def _check_dot(node: Contraction, scope: _Scope, nest: Nest) -> None:
             raise Refused(f"{each.name} takes {sums}, which must divide the tile's {sides[1]} by {sides[0]}")
     if nest.on_gpu and (min(node.dot, *sides) < SMALLEST_GPU_DOT or node.dot.bit_count() != 1):
         raise Refused(f"on a GPU a dot's rows, columns and depth are powers of two, at least {SMALLEST_GPU_DOT}")
-    if nest.on_gpu and dtype_of(node.results[0]) is not DType.F32:
-        raise Refused("on a GPU a dot sums in f32")
+    if nest.on_gpu and (total := dtype_of(node.results[0])) is not DType.F32:
+        are_bytes = all(operands.narrowest_dtype(body) is DType.I8 for body in node.bodies)
+        if not (total is DType.I32 and are_bytes and node.dot >= 32):
+            raise Refused("on a GPU a dot sums in f32, or takes 32 or more terms of i8 into i32")
 
 
 def _check_team(nest: Nest, team: int) -> None:

@@ -10,7 +10,8 @@
 Each reduction carries its result in a local. A term may depend on the maximum through `exp(x - max)`, and may then be
 multiplied or divided by anything: `dependence.py` has the rules. What is left to do with the results comes after the
 blocks, and so do the factors that need them, such as softmax's `1 / sum`. Values are equal over the reals. The running
-maximum is kept finite, so that a block that is all masked adds zeros.
+maximum is kept finite, so that a block that is all masked adds zeros. On a GPU the weights may be rounded to f16 or
+bf16 for the tensor cores. That then happens at the running maximum.
 """
 
 from __future__ import annotations
@@ -97,7 +98,7 @@ class _Writer:
         self.rescales: dict[SSAValue, SSAValue] = {}
         """For each maximum: what brings the earlier blocks' terms to the scale of this one."""
         self.factors = {
-            x: tree.new_local(dtype_of(x), ()).results[0] for x in self.columns.dims if x in self.facts.scaled
+            x: tree.new_local(dtype_of(x).widened, ()).results[0] for x in self.columns.dims if x in self.facts.scaled
         }
         """For each local of scaled terms: one of a factor for each row."""
         for place in self.columns.places.values():

@@ -3,6 +3,7 @@
 Fake tensors stand in for a GPU's while tracing. The generated module is then run with every device renamed `cpu`.
 """
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import toroid
-from support import assert_agrees, compiled, copied, program
+from support import assert_agrees, check, compiled, copied, program, whole_numbers
+from toroid import torch_backend
+from toroid.backends.triton.printing.module import PythonModule
 from toroid.backends.triton.runtime.executable import load
 from toroid.backends.triton.runtime.interpreter import interpreting
+from toroid.backends.triton.runtime.offline import compile_offline
+from toroid.frontends.pytorch.gpu_attention import claim_attention
 from toroid.frontends.pytorch.importer import import_graph
 from toroid.options import Options
 
@@ -182,3 +188,98 @@ def test_cuda_graphs_change_no_result(dynamic):
     candidate, w = compiled(f, cuda_graphs=True, dynamic=dynamic), torch.randn(20, 20)
     for _ in range(12):
         assert_agrees(candidate, f, copied([torch.randn(9, 20), w, torch.randn(())]))
+
+
+def on_a_fake_gpu(function, *args):
+    """The program for tensors like these, its kernels for sm_90, and a function that interprets it."""
+    with FakeTensorMode():
+        graph = make_fx(function)(*(torch.empty(x.shape, dtype=x.dtype, device="cuda") for x in args))
+        graph.graph.eliminate_dead_code()
+        made = program(import_graph(graph, policy=Options.of({"fallback": "error"}).policy()).module)
+    return compile_offline(PythonModule(made.module), toroid.Gpu.named("sm_90")), on_the_cpu(made.source)
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_attention_is_one_pass_on_tensor_cores(dtype):
+    def f(q, k, v):
+        return aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, is_causal=True)[0]
+
+    q, k, v = (torch.randn(1, heads, 160, 64).to(dtype) for heads in (2, 1, 1))
+    k[:, :, 100:] *= 3  # the maximum grows late
+    (binary,), call = on_a_fake_gpu(f, q, k, v)
+    assert "wgmma" in binary.assembly and "cp.async" in binary.assembly and binary.resources()[1] == 0
+    exact = f(q.double(), k.double(), v.double())
+    assert (call(q, k, v) - exact).abs().max() <= 2 * (f(q, k, v) - exact).abs().max()
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+def test_the_gradients_of_narrow_attention():
+    def f(gradient, q, k, v, output, sums):
+        return aten._scaled_dot_product_flash_attention_for_cpu_backward(gradient, q, k, v, output, sums, 0.0, True)
+
+    gradient, *qkv = (torch.randn(1, 1, 80, 32).half() for _ in range(4))
+    args = gradient, *qkv, *aten._scaled_dot_product_flash_attention_for_cpu(*qkv, is_causal=True)
+    torch.testing.assert_close(on_a_fake_gpu(f, *args)[1](*args), f(*args), rtol=2e-3, atol=4e-3)
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention_is_claimed_whichever_kernel_pytorch_would_choose(dynamic):
+    def f(q, k, seen):
+        with sdpa_kernel(SDPBackend.MATH):
+            return F.scaled_dot_product_attention(q, key=k, value=k, attn_mask=seen, scale=0.5, enable_gqa=True).view(
+                -1
+            )
+
+    def backend(module, inputs):
+        claim_attention(module)
+        assert "own_attention" in module.code
+        return torch_backend.backend(module, inputs, options={"target": "triton", "fallback": "error"})
+
+    q, k = torch.randn(2, 5, 4, 8).transpose(1, 2).requires_grad_(), torch.randn(2, 2, 7, 8, requires_grad=True)
+    seen = (torch.rand(5, 7) < 0.5) | torch.eye(5, 7, dtype=torch.bool)
+    results = [each(q, k, seen) for each in (torch.compile(f, backend=backend, dynamic=dynamic, fullgraph=True), f)]
+    torch.testing.assert_close(
+        *([y, *torch.autograd.grad(y, [q, k], y.detach())] for y in results), rtol=1e-4, atol=1e-5
+    )
+
+
+def unpacked(x, pairs):
+    return aten.mm(x, aten.t(aten.cat([pairs & 15, pairs >> 4], 1).to(x.dtype) - 8))
+
+
+@pytest.mark.usefixtures("interpreted_triton")
+@pytest.mark.parametrize(
+    ("function", "left", "right", "instruction"),
+    [
+        (lambda a, b: aten._int_mm(a, aten.t(b)), (torch.int8, 128), (torch.int8, 128, 72), "s8.s8"),
+        (
+            lambda a, b: aten.mm(a.float(), aten.t(b.float())),
+            (torch.float8_e4m3fn, 5),
+            (torch.float8_e5m2, 5, 72),
+            "f16",
+        ),
+        (unpacked, (torch.float16, 3), (torch.uint8, 256, 36), "f16"),
+    ],
+)
+def test_narrow_products_are_one_kernel_on_tensor_cores(function, left, right, instruction):
+    a, b = whole_numbers(40, 72, dtype=left[0], below=left[1]), whole_numbers(24, right[2], below=right[1])
+    b = (b.abs() if right[0] is torch.uint8 else b).to(right[0])
+    (binary,), call = on_a_fake_gpu(function, a, b)
+    assert re.search(rf"mma.*{instruction}", binary.assembly) and torch.equal(call(a, b), function(a, b))
+
+
+@pytest.mark.usefixtures("triton")
+def test_grouped_tiles_and_split_scans():
+    class Eager(toroid.Choices):
+        def grouped_rows(self, shape, tile):
+            return 2 * tile.shape[0]
+
+        def scan_piece(self, shape):
+            return 16
+
+    def f(a, b):
+        return a @ b, a.cumsum(0), b.cummax(1)[0], (a.sign() + (a == 0)).cumprod(1)
+
+    check(f, whole_numbers(128, 40), whole_numbers(40, 70), exact=True, choices=Eager())

@@ -117,13 +117,14 @@ def dot(body: Body, op: kernel.DotOp, operands: Sequence[Code]) -> Code:
     shapes, dtype = [tile_of(operand).shape for operand in op.operands], dtype_of(op.result)
     if op.using.data:
         raise CompileError(f"{op.name}: a GPU has no instruction {op.using.data}", op)
-    if dtype is not DType.F32 or any(len(shape) != 2 or min(shape) < 16 for shape in shapes):
-        raise CompileError(f"{op.name}: Triton needs an f32 sum, and sizes of at least 16", op)
+    of_bytes = operands[0].dtype is DType.I8 and shapes[0][-1:] >= (32,)
+    if not (dtype is DType.F32 or of_bytes) or any(len(shape) != 2 or min(shape) < 16 for shape in shapes):
+        raise CompileError(f"{op.name}: Triton needs an f32 sum or 32 terms of i8, and sizes of at least 16", op)
     tiles = listed(code.spread(shape) for code, shape in zip(operands, shapes, strict=True))
     if op.factors.data == "split":
         text = f"split_dot({tiles})"
     elif operands[0].dtype is DType.F32:
         text = f'tl.dot({tiles}, input_precision="{"tf32" if op.factors.data == "tf32" else "ieee"}")'
     else:
-        text = f"tl.dot({tiles})"
+        text = f"tl.dot({tiles}{', out_dtype=tl.int32' * of_bytes})"
     return body.kept(Code(text, dtype, shapes[2]), op.result, "product")

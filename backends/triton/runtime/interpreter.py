@@ -126,8 +126,9 @@ def _binary(original: Callable[..., Any], *arguments: Any) -> Any:
     return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
 
-def _dot(original: Callable[..., Any], lhs: Any, rhs: Any, *rest: Any) -> Any:
-    return original(*(_BUILDER.cast_impl(factor, tl.float32) for factor in (lhs, rhs)), *rest)
+def _dot(original: Callable[..., Any], lhs: Any, rhs: Any, addend: Any, *rest: Any) -> Any:
+    wide = tl.int32 if addend.dtype.scalar == tl.int32 else tl.float32
+    return original(*(_BUILDER.cast_impl(factor, wide) for factor in (lhs, rhs)), addend, *rest)
 
 
 def _fma(*operands: Any) -> Any:

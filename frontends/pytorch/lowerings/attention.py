@@ -17,9 +17,9 @@ lowers = Registry()
 _FEW_QUERIES = 4
 
 
-def _weights(shifted: Term, mask: Term | None) -> Term:
+def _weights(graph: GraphBuilder, shifted: Term, mask: Term | None) -> Term:
     """Subnormal weights are zero, as in eager. A mask of -100 makes many, and a CPU is slow to multiply them."""
-    if mask is not None and shifted.dtype is DType.F32:
+    if mask is not None and shifted.dtype is DType.F32 and not graph.on_gpu:
         shifted = (shifted < -126 * math.log(2)).select(-math.inf, shifted)
     return shifted.apply("exp")
 
@@ -64,6 +64,10 @@ class _Heads:
         stacked = self.graph.reshape(x, (batch, groups, heads // groups * rows, depth))
         return self.graph.reshape(self.graph.matmul(stacked, shared), (batch, heads, rows, columns))
 
+    def factors(self, weights: Term, other: Term) -> tuple[Term, Term]:
+        """On a GPU the weights are rounded for the tensor cores, as PyTorch's kernels round them."""
+        return (weights.cast(other.dtype), other) if self.graph.on_gpu else (weights, other.cast(weights.dtype))
+
     def summed(self, x: Term) -> Term:
         """The gradient of `repeated`."""
         (batch, heads, *rest), groups = shape_of(x), shape_of(self.key)[1]
@@ -106,10 +110,10 @@ def attention(
     # A row with every key masked gives zeros.
     (top,) = graph.reduce(scores, "max", [3], keep=True)
     top = top.apply("eq", -math.inf).select(0, top)
-    weights = _weights(scores - top, attn_mask)
+    weights = _weights(graph, scores - top, attn_mask)
     (total,) = graph.reduce(weights, "add", [3], keep=True)
     total = total.apply("eq", 0).select(1, total)
-    output = heads.times(weights, value.cast(weights.dtype)) * (1 / total)
+    output = heads.times(*heads.factors(weights, value)) * (1 / total)
     return [output, graph.reshape(top + total.apply("log"), call.results[1].shape)]
 
 
@@ -129,12 +133,12 @@ def attention_backward(
 ) -> list[Term]:
     graph, heads, wide = call.graph, _Heads(call.graph, query, key, dropout_p, scale), query.dtype.widened
     scores = heads.scores(is_causal, attn_mask)
-    weights = _weights(scores - graph.broadcast(log_sum_exp, range(3), shape_of(scores)), attn_mask)
+    weights = _weights(graph, scores - graph.broadcast(log_sum_exp, range(3), shape_of(scores)), attn_mask)
     (along_output,) = graph.reduce(gradient.cast(wide) * output.cast(wide), "add", [3], keep=True)
     of_weights = graph.matmul(gradient, graph.swap(heads.repeated(value), 2, 3))
     of_scores = weights * (of_weights - along_output) * heads.factor()
     return [
-        graph.matmul(of_scores, heads.repeated(key).cast(wide)),
-        heads.summed(graph.matmul(graph.swap(of_scores, 2, 3), query.cast(wide))),
-        heads.summed(graph.matmul(graph.swap(weights, 2, 3), gradient.cast(wide))),
+        graph.matmul(*heads.factors(of_scores, heads.repeated(key))),
+        heads.summed(graph.matmul(*heads.factors(graph.swap(of_scores, 2, 3), query))),
+        heads.summed(graph.matmul(*heads.factors(graph.swap(weights, 2, 3), gradient))),
     ]
