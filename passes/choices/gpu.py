@@ -116,6 +116,7 @@ class GpuChoices:
         narrow = element_bytes < 4
         sides = [(128, 128), (64, 128), (64, 64), (32, 64), (32, 32)][0 if narrow else 2 :]
         filling = [s for s in sides if batch * math.ceil(m / s[0]) * math.ceil(n / s[1]) >= self.gpu.multiprocessors]
+        crowded = 128 * 128 if narrow or self.splits_factors() else 64 * 64  # four warps would spill
         shallowest = 32 if element_bytes == 1 else 16
         tiles, deepest = [], 128 // element_bytes if narrow else 32 if self.splits_factors() else 16
         for rows, columns in [*filling, *reversed(sides)]:
@@ -123,7 +124,7 @@ class GpuChoices:
             rows, columns, depth = (max(min(side, power_of_two_above(size)), 16) for side, size in wanted)
             depth = max(depth, shallowest)
             stages = max(min(self.gpu.shared_bytes // ((rows + columns) * depth * element_bytes) - 1, 3), 1)
-            tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns > 64 * 128 else 4, stages))
+            tiles.append(GpuTile((rows, columns, depth), 8 if rows * columns >= crowded else 4, stages))
         return tiles
 
     def splits_factors(self) -> bool:

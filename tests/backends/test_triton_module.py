@@ -200,7 +200,7 @@ def test_every_default_candidate_gives_the_right_answer():
 @pytest.mark.usefixtures("triton")
 def test_synchronize_waits_after_each_launch():
     x = torch.randn(20, 20)
-    compiled = traced(lambda x: (x @ x) @ x, x, synchronize=True)
+    compiled = traced(lambda x: x @ (x @ x), x, synchronize=True)
     assert len(re.findall(r"\)\n +synchronize\(device\)", compiled.source)) == 2
     torch.testing.assert_close(compiled(x), x @ x @ x, rtol=1e-4, atol=1e-4)
 
