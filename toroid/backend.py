@@ -43,7 +43,7 @@ class Backend(Destination):
     """Subclass it for a backend of your own."""
 
     features: ClassVar[Set[str]] = frozenset()
-    """Any of scan, sort, bucketize, tuple-reductions, in-place, foreach and templates."""
+    """Any of scan, sort, bucketize, tuple-reductions, in-place, foreach, templates, instructions and late-sizes."""
     pipeline: ClassVar[PipelineSpec] = "route-around,fold,cse,dce"
 
     @abstractmethod

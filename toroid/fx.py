@@ -54,7 +54,7 @@ class _Emitter:
             if any(conformed[at] is not found[at] for at in signature.overwritten):
                 raise ValueError("an argument that the program writes to must have the strides of its type")
             for op in (op for op in self.entry.block.ops if isinstance(op, host.RequireOp)):
-                check_requirements(op, op.conditions.data, sizes)
+                check_requirements(op, [each for each in op.conditions.data if each.names <= sizes.keys()], sizes)
             return conformed, dict(sizes)
 
         bound = self.call(_named(check_arguments, "check_arguments"), *given)
@@ -110,13 +110,18 @@ class _Emitter:
             case host.AliasOp():
                 offset = operands[0].storage_offset() + self.size(op.offset.data)
                 return [self.call(torch.as_strided, operands[0], *self.geometry(layout_of(op.result)), offset)]
+            case host.ItemOp() if op.most.data:
+                self.sizes[op.binds.data[0]] = operands[0].clamp(0, op.most.data).item()
             case host.SeedOp():
                 return [self.call(torch.randint, 1 << 62, (), device=self.device)]
             case host.TransferOp():
                 return [self.call(aten.copy_.default, self.empty(layout_of(op.result)), operands[0])]
             case host.ExternOp() if not op.binds.data:
                 return self._extern(op, operands)
-            case host.FreeOp() | host.RequireOp() | host.SynchronizeOp() | host.CaptureOp() | host.ReplayOp():
+            case host.RequireOp():
+                for late in (each for each in op.conditions.data if each.names & self.entry.binders.keys()):
+                    self.call(torch._assert, self.size(late) >= 0, f"expected {late} >= 0")
+            case host.FreeOp() | host.SynchronizeOp() | host.CaptureOp() | host.ReplayOp():
                 pass
             case _:
                 raise CompileError(f"{op.name} has no form in an FX graph", op)
@@ -135,7 +140,8 @@ class _Emitter:
 
     def _launcher(self, op: host.LaunchOp, buffers: list[SSAValue]) -> Callable[..., Any]:
         """One for each way in which a kernel's arguments share buffers."""
-        name, places, size_names = op.callee.data, tuple(map(buffers.index, op.operands)), list(self.sizes)
+        name, size_names = op.callee.data, list(self.sizes)
+        places = (*map(buffers.index, op.operands), len(size_names))  # an item may have bound a size since
         if (name, places) not in self.launchers:
             block = Block(arg_types=[*(x.type for x in buffers), *(SizeType(Expr.of(each)) for each in size_names)])
             block.add_op(op.clone(dict(zip(buffers, block.args, strict=False))))

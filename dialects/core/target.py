@@ -21,7 +21,9 @@ from toroid.dialects.core.instructions import INSTRUCTIONS, Instruction
 from toroid.dialects.core.machines import Gpu, Target
 
 TARGET = "toroid.target"
-FEATURES = frozenset({"scan", "sort", "bucketize", "tuple-reductions", "in-place", "foreach", "templates"})
+FEATURES = frozenset(
+    {"scan", "sort", "bucketize", "tuple-reductions", "in-place", "foreach", "templates", "instructions", "late-sizes"}
+)
 """What a backend may lack. Passes do without each."""
 
 _TEXT_FIELDS = {
@@ -43,6 +45,8 @@ class ModuleTarget:
     @property
     def usable_instructions(self) -> tuple[Instruction, ...]:
         """Those that the CPU has. An extension's come last, and replace any of their name."""
+        if "instructions" in self.lacks:
+            return ()
         named = {each.name: each for each in (*INSTRUCTIONS, *self.instructions)}
         return tuple(each for each in named.values() if self.machine.has(each.needs))
 

@@ -106,10 +106,14 @@ class CpuChoices:
         return buffer_bytes >= 2 * self.target.l2_bytes
 
     def stream_tile(self, shape: MatmulShape, weight_bytes: int, frozen: bool) -> StreamTile | None:
-        """For a right operand whose terms lie along memory. None leaves the product to `matmul_blocking`."""
+        """For a right operand whose terms lie along memory. None leaves the product to the other schedules.
+
+        It gives that whenever a method that steers those is overridden.
+        """
         lanes = self.target.vector_bytes // shape.element_bytes
         is_far = shape.batch * shape.n * shape.k * weight_bytes >= self.target.l2_bytes // 4
-        is_steered = self.matmul_blocking(shape) != CpuChoices.matmul_blocking(self, shape)
+        bypassed = ("matmul_blocking", "packs_ahead", "vector_widths", "work_per_program")
+        is_steered = any(getattr(type(self), name) is not getattr(CpuChoices, name) for name in bypassed)
         if shape.m > (8 if frozen else 16) or shape.k < 8 * lanes or not is_far or is_steered:
             return None
         rows = min(range(1, 7), key=lambda rows: _ceildiv(shape.m, rows) * (rows + 1))

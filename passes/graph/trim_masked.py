@@ -33,7 +33,7 @@ from toroid.dialects.graph import shape_of
 from toroid.dialects.graph.builder import GraphBuilder
 from toroid.dialects.index import Expr
 from toroid.passes.analysis.constants import masked_value
-from toroid.passes.context import choices_of, remark
+from toroid.passes.context import choices_of, remark, supports
 from toroid.passes.dce import erase_unused_tensors
 
 _DEEPEST = 64
@@ -54,8 +54,10 @@ class TrimMasked(ModulePass):
     name = "trim-masked"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if target_of(op).batch_invariant or not supports(op, "late-sizes"):
+            return
         entry, lengths = Entry(op), dict[tuple[_Mask, int], Expr]()
-        for each in [] if target_of(op).batch_invariant else list(entry.block.ops):
+        for each in list(entry.block.ops):
             if not isinstance(each, elem.ApplyOp) or not (masks := list(_masks(each))):
                 continue
             rows, keys = entry.estimate(shape_of(each.result)[-2]), shape_of(each.result)[-1].constant or 0

@@ -181,3 +181,11 @@ def test_a_trimmed_cache_under_symbolic_sizes_and_beside_a_library_call():
     k, v = (torch.nn.Parameter(torch.randn(1, 2, 40, 4), requires_grad=False) for _ in range(2))
     q, seen = torch.eye(4) + torch.rand(1, 2, 4, 4) / 8, (torch.arange(40) < 11)[None]
     check(f, q, k, v, seen, dynamic=True, choices=SmallBlocks(), fallback="allow")
+
+
+def test_a_trimmed_program_passes_check_each_and_becomes_an_fx_graph():
+    args = torch.randn(1, 2, 1, 8), torch.randn(1, 2, 40, 8), torch.randn(1, 2, 40, 8), (torch.arange(40) < 5)[None]
+    candidate = program(toroid.from_torch(built_in_attention, args), choices=SmallBlocks(), check_each=True)
+    assert "host.item" in str(candidate.module)
+    for each in (candidate, candidate.to_fx()):
+        torch.testing.assert_close(each(*args), built_in_attention(*args))

@@ -23,7 +23,7 @@ from toroid.backends.runtime.arrays import NUMPY, arrays_for
 from toroid.backends.runtime.signature import Executable, Signature
 from toroid.cache import module_digest
 from toroid.debug.compare import difference
-from toroid.dialects import graph, kernel
+from toroid.dialects import elem, graph, kernel
 from toroid.dialects.core.boundary import InspectBase
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.entry import DEVICE, Entry
@@ -38,6 +38,9 @@ from toroid.running import PassFailure
 
 _MOST_INTERPRETED = 20_000
 """Kernels that touch more elements than this run as native code, since the interpreter takes a tile at a time."""
+_WITH_A_NAN = " for inputs with a NaN"
+_TRIMMING = ("trim-masked", "apply-schedule", "tile-cpu", "tile-triton")
+"""These may leave masked keys unread, and so lose a NaN there."""
 
 
 @dataclass
@@ -65,6 +68,7 @@ class Checker:
         self._numbers, self._digest = itertools.count(), ""
         self._before: dict[str, Outcome] = {}
         self._invented: set[str] = set()
+        self._has_mask = any(isinstance(op, elem.ConstantOp) and op.value == -np.inf for op in module.walk())
         if (error := self._look(module)) is not None:
             if on_failure is None:
                 raise error
@@ -85,6 +89,8 @@ class Checker:
             if after.error is not None:
                 message = f"after the pass {culprit.name}, the program fails{label}: {after.error}"
                 raise PassFailure(message).blaming(culprit, "wrong")
+            if label == _WITH_A_NAN and self._has_mask and culprit.name in _TRIMMING:
+                before = _where_nans_were_lost(before, after)
             changes = {name: difference(after.results.get(name), x) for name, x in before.results.items()}
             if (result := next((name for name, each in changes.items() if each.wrong), None)) is not None:
                 message = f"the pass {culprit.name} changed {result}{label}: {changes[result]}"
@@ -110,6 +116,16 @@ class Checker:
             if outcome.error is None and _agree(outcome, run(_varied(arguments, _nudged))):
                 self._trials[label], self._before[label] = arguments, outcome
         return None
+
+
+def _where_nans_were_lost(before: Outcome, after: Outcome) -> Outcome:
+    """The earlier outcome, with the later one's elements in place of its NaNs."""
+    results = dict(before.results)
+    for name, old in before.results.items():
+        new: Any = after.results.get(name)
+        if _is_float(old) and _is_float(new) and new.shape == old.shape:
+            results[name] = np.where(np.isnan(old), new, old)
+    return Outcome(results, before.values)
 
 
 def _is_float(argument: Any) -> bool:
@@ -145,7 +161,7 @@ _VARIATIONS: Mapping[str, Callable[[Any], Any]] = {
     " for inputs 1024 times smaller": lambda array: array / 1024,
     " for inputs of zero": np.zeros_like,
     " for inputs 16 times larger": lambda array: array * 16,
-    " for inputs with a NaN": _with_a_nan,
+    _WITH_A_NAN: _with_a_nan,
 }
 """An epsilon or a clamp makes no difference to inputs of the usual size."""
 
