@@ -5,11 +5,10 @@ import sys
 from pathlib import Path
 
 import torch
-from models import MODELS, TRAINING
-from programs import PROGRAMS
 
 from toroid.frontends.pytorch.aot import compile_with_autograd
 from toroid.frontends.pytorch.importer import import_graph
+from toroid.tools.bench.subjects import shipped_suites
 
 
 def add_arguments(parser):
@@ -25,7 +24,7 @@ def chosen_programs(parser, default):
 def named_programs(names, file=None):
     """By name. Each gives a function and its arguments, and turns gradients on if it is for training."""
     if file is None:
-        own = {"kernels": PROGRAMS, "models": MODELS, "training": TRAINING}
+        own = shipped_suites()
         suites = {
             suite: {k: lambda f=f: ((r := f())[0], r[1:]) for k, f in each.items()} for suite, each in own.items()
         }

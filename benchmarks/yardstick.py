@@ -15,7 +15,6 @@ import logging
 import math
 import re
 import sys
-from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -26,15 +25,13 @@ from suites import add_arguments, chosen_programs
 import toroid
 from toroid.backends.triton.printing.module import PythonModule
 from toroid.backends.triton.runtime.offline import compile_offline
-from toroid.dialects import graph, host, kernel, loop
-from toroid.dialects.core.entry import Entry
+from toroid.dialects import host, kernel
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
 from toroid.frontends.pytorch.aot import compile_with_autograd
 from toroid.frontends.pytorch.importer import import_graph
 from toroid.options import Options
-from toroid.passes.analysis.program import bytes_read
-from toroid.passes.loop.fusion_cost import bytes_of
+from toroid.passes.analysis.program import traffic
 from toroid.passes.pipeline import TRITON, run
 
 COLUMNS = [
@@ -96,20 +93,6 @@ def graphs_on_cuda(function, args, policy):
     if getattr(result, "requires_grad", False):
         result.backward()
     return [import_graph(inductor_offline.on_cuda(*each)[0], policy=policy).module for each in graphs]
-
-
-def traffic(module):
-    """Of a module of nests: the bytes that its steps read and write, and those of its arguments and results alone."""
-    entry, moved, read = Entry(module), 0, Counter()
-    for op in entry.block.ops:
-        if isinstance(op, loop.NestOp | graph.ExternOp):
-            own = bytes_read(op, entry) if isinstance(op, loop.NestOp) else {x: bytes_of(x, entry) for x in op.operands}
-            moved += sum(own.values()) + sum(bytes_of(x, entry) for x in op.results)
-            read.update(own)
-    made = (x for x in entry.returns.operands if isinstance(x.owner, loop.NestOp | graph.ExternOp))
-    return moved, sum(min(read[x], bytes_of(x, entry)) for x in entry.block.args) + sum(
-        bytes_of(x, entry) for x in made
-    )
 
 
 def measure(function, args, gpu, compiles):

@@ -53,18 +53,24 @@ def random_programs(device):
 
 def races(suite, device):
     """Triton's interpreter is too slow for the real programs, so a rehearsal races one small one."""
-    import race
-    from suites import named_programs
+    from toroid.tools.bench.contestants import Contestant
+    from toroid.tools.bench.race import Settings, race
+    from toroid.tools.bench.subjects import Subject, subjects_of
 
-    def run(name, program):
-        return race.row(name, *race.race(program, device, freeze=False, target="triton"))
+    ours, peers = Contestant("toroid", {"target": "triton"}), [Contestant(name, {}) for name in ("eager", "inductor")]
 
-    def rehearsal():
-        return lambda x: x.softmax(-1), [torch.randn(8, 100)]
+    def run(subject):
+        row = race(subject, ours, peers, Settings(rounds=8, device=device), lambda _: None)
+        cells = [row, *row.get("against", {}).values()]
+        if errors := [cell["error"] for cell in cells if "error" in cell]:
+            raise RuntimeError(errors[0])
+        _, eager, inductor = cells
+        ratios = eager["ratio"], inductor["ratio"], inductor["compile_seconds"] / row["compile_seconds"]
+        return f"| `{subject.name}` | {1e3 * row['seconds']:.3g} | {' | '.join(f'{each:.2f}x' for each in ratios)} |"
 
-    programs = named_programs([suite]) if device == "cuda" else {"rehearsal": rehearsal}
-    race.warm_up(device, "triton")
-    return {name: partial(run, name, program) for name, program in programs.items()}
+    rehearsal = Subject("rehearsal", lambda: (lambda x: x.softmax(-1), torch.randn(8, 100)))
+    run(rehearsal)  # one-off set-up is no program's
+    return {each.name: partial(run, each) for each in (subjects_of([suite]) if device == "cuda" else [rehearsal])}
 
 
 class Tests:

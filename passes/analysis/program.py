@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from toroid.dialects import elem, loop
+from toroid.dialects import elem, graph, loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import count
 from toroid.dialects.host.memory_plan import Life
@@ -74,6 +76,26 @@ def counts(nest: loop.NestOp, module: ModuleOp, sizes: Mapping[str, int] | None 
     entry.hints.update(sizes or {})
     written = sum(bytes_of(result, entry) for result in nest.results)
     return Counts(int(_operations(nest).evaluate(entry.hints)), sum(bytes_read(nest, entry).values()), written)
+
+
+class Traffic(NamedTuple):
+    moved: int
+    """What the nests and the library calls of `main` read and write, each tensor once for each of them."""
+    least: int
+    """What the arguments and the results alone come to."""
+
+
+def traffic(module: ModuleOp) -> Traffic:
+    """In bytes, for typical sizes."""
+    entry, moved, read = Entry(module), 0, Counter[SSAValue]()
+    for op in entry.block.ops:
+        if isinstance(op, loop.NestOp | graph.ExternOp):
+            own = bytes_read(op, entry) if isinstance(op, loop.NestOp) else {x: bytes_of(x, entry) for x in op.operands}
+            moved += sum(own.values()) + sum(bytes_of(x, entry) for x in op.results)
+            read.update(own)
+    given = sum(min(size, bytes_of(x, entry)) for x, size in read.items() if x.owner is entry.block)
+    made = (x for x in entry.returns.operands if isinstance(x.owner, loop.NestOp | graph.ExternOp))
+    return Traffic(moved, given + sum(bytes_of(x, entry) for x in made))
 
 
 def _operations(op: Operation) -> Expr:

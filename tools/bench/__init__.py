@@ -1,0 +1,1 @@
+"""`toroid-bench`: race pipelines, schedules, options and peers on the same programs."""

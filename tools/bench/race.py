@@ -1,0 +1,127 @@
+"""Race the contestants on one program: compile, check the answers, and time them in turns."""
+
+from __future__ import annotations
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from toroid.debug.compare import difference
+from toroid.dialects.core.dtypes import DType
+from toroid.tools.bench.contestants import Census, Contestant
+from toroid.tools.bench.entrants import Call, Course, IrCourse, TorchCourse
+from toroid.tools.bench.subjects import Subject
+from toroid.tuning.autotune import turn
+
+Row = dict[str, Any]
+"""One program's results, as they stand in the JSON file."""
+
+FEWEST_ROUNDS = 8
+"""With fewer, no interval has 99% confidence."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    rounds: int = 15
+    seconds: float = 0.05
+    """Of one turn."""
+    device: str = "cpu"
+    seed: int = 0
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    checks: bool = True
+
+
+def race(
+    subject: Subject, ours: Contestant, rivals: Sequence[Contestant], settings: Settings, show: Callable[[str], None]
+) -> Row:
+    """Whatever fails is reported in the row. A rival that fails drops out, and if ours does, nobody is timed."""
+    row: Row = {"name": subject.name, "against": {each.label: {} for each in rivals}}
+    try:
+        course = _course(subject, ours, settings)
+        expected = course.answer(course.reference()()) if settings.checks else None
+        show(f"compiling {ours.label}")
+        timed = [(row, _entered(course, ours, expected, row))]
+    except Exception as error:
+        return {"name": subject.name, "error": _described(error)}
+    for each in rivals:
+        show(f"compiling {each.label}")
+        try:
+            timed.append((cell := row["against"][each.label], _entered(course, each, expected, cell)))
+        except Exception as error:
+            row["against"][each.label] = {"error": _described(error)}
+    order = random.Random(settings.seed)
+    for number in range(settings.rounds):
+        show(f"round {number + 1} of {settings.rounds}")
+        for cell, call in order.sample(timed, len(timed)):
+            cell.setdefault("turns", []).append(turn(call, settings.seconds))
+    for cell, _ in timed:
+        cell["seconds"] = statistics.median(cell["turns"])
+    for cell, _ in timed[1:]:
+        cell |= interval(ratios_of(row, cell))
+    return row
+
+
+def _course(subject: Subject, ours: Contestant, settings: Settings) -> Course:
+    if isinstance(subject.source, Path):
+        return IrCourse(subject.source, ours.options.get("load", ()), settings.sizes, settings.seed)
+    return TorchCourse(subject.source, settings.device, settings.seed, trains=subject.trains)
+
+
+def _entered(course: Course, contestant: Contestant, expected: Sequence[Any] | None, cell: Row) -> Call:
+    census, start = Census(), time.perf_counter()
+    result = (call := course.call_for(contestant, census))()
+    cell["compile_seconds"] = time.perf_counter() - start
+    cell |= {} if contestant.is_peer else asdict(census)
+    for at, pair in enumerate(zip(course.answer(result), expected, strict=True) if expected is not None else ()):
+        if (found := difference(*pair)).wrong and not _is_close_overall(*pair):
+            raise ValueError(f"wrong answer in result {at}: {found}")
+    return call
+
+
+def _is_close_overall(found: Any, expected: Any) -> bool:
+    """In a deep model, one rounding can move a few elements by more than `difference` allows."""
+    dtype = DType.of_numpy(expected.dtype)
+    if dtype is None or not dtype.is_float or (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return False
+    found, expected = found.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
+    with np.errstate(all="ignore"):
+        error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    return bool(error <= {8: 1e-9, 4: 1e-4}.get(dtype.size, 2e-2))
+
+
+def _described(error: Exception) -> str:
+    cause = getattr(error, "inner_exception", error)  # Dynamo wraps what a backend raises
+    return f"{type(cause).__name__}: {next(iter(str(cause).splitlines()), '')}"
+
+
+def ratios_of(row: Row, cell: Row) -> list[float]:
+    """For each round, a rival's time over ours."""
+    return [theirs / own for own, theirs in zip(row["turns"], cell["turns"], strict=True)]
+
+
+def interval(ratios: Sequence[float]) -> Row:
+    """The median, and the narrowest ranks that enclose the true one with 99% confidence, whatever the distribution."""
+    ordered, count = sorted(ratios), len(ratios)
+    misses = [2 * sum(math.comb(count, below) for below in range(rank + 1)) / 2**count for rank in range(count // 2)]
+    rank = max(sum(chance <= 0.01 for chance in misses) - 1, 0)
+    return {"ratio": statistics.median(ordered), "low": ordered[rank], "high": ordered[-1 - rank]}
+
+
+def geometric_means(rows: Sequence[Row], labels: Sequence[str]) -> dict[str, Row]:
+    """For each rival, over the programs that it finished. Each round gives one mean."""
+    means = {}
+    for label in labels:
+        cells = [(row, cell) for row in rows if "ratio" in (cell := row.get("against", {}).get(label, {}))]
+        if cells:
+            rounds = zip(*(ratios_of(*pair) for pair in cells), strict=True)
+            worst, cell = min(cells, key=lambda pair: pair[1]["ratio"])
+            extras = {"programs": len(cells), "worst": cell["ratio"], "worst_program": worst["name"]}
+            means[label] = interval([statistics.geometric_mean(each) for each in rounds]) | extras
+    return means
