@@ -22,6 +22,9 @@ Call = Callable[[], Any]
 
 
 class Course(Protocol):
+    trains: bool
+    """If so, the last part of an answer is the gradients."""
+
     def reference(self) -> Call: ...
 
     def call_for(self, contestant: Contestant, census: Census) -> Call: ...
@@ -36,6 +39,8 @@ def _counted(contestant: Contestant, census: Census) -> dict[str, Any]:
 
 class IrCourse:
     """The reference is the interpreter, on the IR as it is given."""
+
+    trains = False
 
     def __init__(self, path: Path, load: Sequence[str], sizes: Mapping[str, int], seed: int) -> None:
         self.load, self.module = (

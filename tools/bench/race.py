@@ -80,20 +80,24 @@ def _entered(course: Course, contestant: Contestant, expected: Sequence[Any] | N
     cell["compile_seconds"] = time.perf_counter() - start
     cell |= {} if contestant.is_peer else asdict(census)
     for at, pair in enumerate(zip(course.answer(result), expected, strict=True) if expected is not None else ()):
-        if (found := difference(*pair)).wrong and not _is_close_overall(*pair):
+        are_gradients = course.trains and at == len(expected or ()) - 1
+        if (found := difference(*pair)).wrong and not _is_close_overall(*pair, are_gradients=are_gradients):
             raise ValueError(f"wrong answer in result {at}: {found}")
     return call
 
 
-def _is_close_overall(found: Any, expected: Any) -> bool:
-    """In a deep model, one rounding can move a few elements by more than `difference` allows."""
+def _is_close_overall(found: Any, expected: Any, *, are_gradients: bool) -> bool:
+    """In a deep model, one rounding can move a few elements by more than `difference` allows.
+
+    It can also flip a ReLU, which leaves eager's own f32 gradients of a ResNet some 1e-3 from its f64 ones.
+    """
     dtype = DType.of_numpy(expected.dtype)
     if dtype is None or not dtype.is_float or (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return False
     found, expected = found.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
     with np.errstate(all="ignore"):
         error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    return bool(error <= {8: 1e-9, 4: 1e-4}.get(dtype.size, 2e-2))
+    return bool(error <= {8: 1e-9, 4: 2e-2 if are_gradients else 1e-4}.get(dtype.size, 2e-2))
 
 
 def _described(error: Exception) -> str:
