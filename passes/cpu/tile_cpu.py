@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -40,18 +41,18 @@ from toroid.passes.tiling.builder import KernelBuilder
 from toroid.passes.tiling.completion import chosen_template, drafted, finished, is_complete, settle_order
 from toroid.passes.tiling.grid import Grid
 from toroid.passes.tiling.outline import Outliner, Tiled, buffer_types, in_place_pairs, name_buffers
-from toroid.passes.tiling.template import Site, offers
+from toroid.passes.tiling.template import Site, Template, offers
 from toroid.passes.tiling.tiler import Tiler
 from toroid.passes.tuning import fastest, is_tuning
 
 
 @dataclass(frozen=True)
 class _FromTemplate:
-    name: str
-    configuration: str
+    template: Template[Any]
+    configuration: Any
 
     def __str__(self) -> str:
-        return f"{self.name} {self.configuration}"
+        return f"{self.template.name} {self.configuration}"
 
 
 _Way = Recipe | _FromTemplate
@@ -103,14 +104,15 @@ class _Tiling:
             if isinstance(way, Recipe):
                 way.write(draft, self.choices)
             else:
-                draft.template(way.name, way.configuration)
+                draft.template(way.template.name, str(way.configuration))
+                draft.offer = None if is_raced and self.forced else (way.template, way.configuration)
         if not is_complete(draft.taken):
             draft.close()
         return draft
 
     def _ways(self, draft: Draft, site: Site) -> Iterator[_Way]:
         for template, configuration in offers(self.templates, site, on_gpu=False) if draft.is_untouched else ():
-            yield _FromTemplate(template.name, str(configuration))
+            yield _FromTemplate(template, configuration)
         yield from (each for each in recipes(site) if self.choices.allows(each.name, each.configuration, False))
 
     def _best(self, draft: Draft, estimate: loop.NestOp, is_raced: bool) -> _Way:
@@ -140,7 +142,8 @@ class _Tiling:
             tiler, grid = Tiler(builder, buffers, nest), Grid(builder)
             if draft.handed_to is not None:
                 site = Site(nest, self.entry, self.choices)
-                template, configuration = chosen_template(draft.handed_to, offers(self.templates, site, on_gpu=False))
+                offered = offers(self.templates, site, on_gpu=False)
+                template, configuration = draft.offer or chosen_template(draft.handed_to, offered)
                 template.build(site, configuration, tiler, grid)
             elif count(nest.axes.data) != 0:
                 tiler.lower(grid)

@@ -113,6 +113,7 @@ class _Tiling:
                     _complete(draft, layout, tile)
                 elif not (isinstance(offered[0][0], Strips) and in_one_pass(draft, tile, self.choices)):
                     draft.template(offered[0][0].name, tile)
+                    draft.offer = offered[0][0], tile
         return drafts
 
     def _kernel(self, draft: Draft, inputs: Sequence[SSAValue]) -> Tiled:
@@ -148,7 +149,7 @@ class _Tiling:
                 tiler.lower(grid)
             return nest.launch.data[0], nest.launch.data[1]
         site = Site(nest, self.entry, self.choices)
-        template, tile = chosen_template(draft.handed_to, offers(self.templates, site, on_gpu=True))
+        template, tile = draft.offer or chosen_template(draft.handed_to, offers(self.templates, site, on_gpu=True))
         if not is_empty:
             template.build(site, tile, tiler, grid)
         return tile.warps, tile.stages

@@ -106,6 +106,8 @@ class Draft(Steps):
         super().__init__("")
         self.op, self.program = op, program
         self.handed_to: schedule.TemplateOp | None = None
+        self.offer: tuple[Any, Any] | None = None
+        """The template and the configuration, if a heuristic took that step. They might not be offered twice."""
         self._tree: Nest | None = None
         self._is_changed = False
 

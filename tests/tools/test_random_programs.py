@@ -121,3 +121,15 @@ def test_the_command_shrinks_a_failure_to_a_small_file(tmp_path, capsys):
     assert len(re.findall(r"(?m)^//     t\d = ", small.read_text())) == 1
     assert opt.main([str(small), *flags, "--check-each"]) == 1
     assert "the pass swap-subtractions changed" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("triton")
+def test_choices_need_not_offer_a_tile_twice():
+    def f(x, at):
+        return x.index_add(0, at, at)
+
+    args = [torch.arange(8), torch.tensor([1, 5, 1, 2] * 4)]
+    for seed in range(4):
+        assert_agrees(
+            toroid.compile(toroid.from_torch(f, args), target="triton", choices=ErraticChoices(seed)), f, args
+        )
