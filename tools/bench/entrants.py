@@ -94,14 +94,13 @@ class TorchCourse:
     def call_for(self, contestant: Contestant, census: Census) -> Call:
         import torch._inductor.config
 
-        from toroid.torch_backend import backend
-
         if contestant.label == "eager":
             return self._call(self.function)
         if not contestant.is_peer:
             # A function of its own, or Dynamo would share the code of contestants whose options are equal.
             def own(*traced: Any) -> Any:
-                return backend(traced[0], traced[1], options=_counted(contestant, census))
+                backend: Any = torch._dynamo.lookup_backend("toroid")
+                return backend(*traced, options=_counted(contestant, census))
 
             return self._call(torch.compile(self.function, backend=own, dynamic=False))
         freezing = bool(contestant.options.get("freeze"))
