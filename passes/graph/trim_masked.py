@@ -1,4 +1,4 @@
-"""Stop at the last key that a mask lets through, where the mask is data, as for a cache that is partly filled.
+"""Stop at the last key that a mask lets through, as for a cache that is partly filled.
 
                                                     graph.item %last_block most 63 binds [n]
     %s = elem.add %scores, %mask : f32[8, 4096]     %s = elem.add ... : f32[8, 64*n + 64]
@@ -6,7 +6,7 @@
     graph.matmul %weights, %values                  graph.matmul %weights, (a slice of %values)
 
 Every use of the masked value must end in a reduction or a product along the keys, to which masked keys add nothing. As
-in the step `trim`, which does this for a mask on indices, an infinity or a NaN beyond that key goes unseen.
+in the step `trim`, which does this for each strip of rows, an infinity or a NaN beyond that key goes unseen.
 """
 
 from __future__ import annotations
@@ -79,9 +79,11 @@ def _masks(op: elem.ApplyOp) -> Iterator[_Mask]:
     if op.FUNCTION.name == "add":
         sources = (source for x in op.operands if (source := _unviewed(x)) is not x)
         yield from (_Mask(x, -math.inf) for x in sources if len(shape_of(x)) > 1 or isinstance(x.owner, elem.ApplyOp))
-    for hiding, branch in zip((True, False), op.operands[1:], strict=False) if op.FUNCTION.name == "select" else ():
-        if elem.constant_of(branch) == -math.inf and all(elem.constant_of(x) != 0 for x in op.operands[1:]):
-            yield _Mask(_unviewed(op.operands[0]), hiding)
+        return
+    condition, *branches = op.operands
+    constants = [elem.constant_of(branch) for branch in branches]
+    if -math.inf in constants and 0 not in constants:
+        yield _Mask(_unviewed(condition), hiding=constants[0] == -math.inf)
 
 
 def _keeps_keys(op: object) -> bool:
