@@ -8,8 +8,15 @@ import numpy as np
 
 from toroid import driver
 from toroid.dialects.core.machines import Target
+from toroid.tuning.autotune import turn
 
 _STEPS, _CHAINS = 20_000, 12
+
+
+def measured_limits() -> tuple[float, float]:
+    """Floating-point operations a second, and bytes a second."""
+    arithmetic, bandwidth = (amount / turn(call, 0.2) for call, amount in (multiply_adds(), stream()))
+    return arithmetic, bandwidth
 
 
 def multiply_adds() -> tuple[Callable[[], object], int]:

@@ -27,7 +27,7 @@ from toroid.options import Options
 from toroid.passes.analysis.nests import nests
 from toroid.passes.analysis.program import Counts, counts
 from toroid.running import run_passes
-from toroid.tools.limits import multiply_adds, stream
+from toroid.tools.limits import measured_limits
 from toroid.tuning.autotune import turn
 
 _CALLS, _ROUNDS, _TURN_SECONDS = 15, 15, 0.03
@@ -70,7 +70,7 @@ def profile(module: ModuleOp, options: Options, arguments: Sequence[Any]) -> str
 
     for _ in range(_CALLS):
         executable.run(NUMPY, conformed, sizes, timed)
-    arithmetic, bandwidth = (amount / turn(call, 0.2) for call, amount in (multiply_adds(), stream()))
+    arithmetic, bandwidth = measured_limits()
     launches = defaultdict[str, list[Operation]](list)
     for op in samples:
         launches[step_name(op)].append(op)

@@ -19,7 +19,7 @@ Invariants:
 
 from __future__ import annotations
 
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeGuard
 
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Dialect, Operation, OpResult, SSAValue
@@ -292,6 +292,11 @@ def arena_bounds(main: Block) -> set[Expr]:
     """Where each placed buffer ends. The arena is as large as the largest."""
     limits = size_limits(main)
     return {at_most(op.end, limits) for op in main.ops if isinstance(op, PlaceOp) and not op.operands}
+
+
+def is_bounded_item(op: Operation) -> TypeGuard[ItemOp]:
+    """Any later launch may read such a size from its buffer, which must therefore last to the end."""
+    return isinstance(op, ItemOp) and op.most.data != 0
 
 
 def owner_of(buffer: SSAValue) -> SSAValue:

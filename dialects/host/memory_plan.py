@@ -54,7 +54,7 @@ class MemoryPlan:
         lives: dict[SSAValue, Life] = {argument: Life(-1, -1) for argument in self.entry.block.args}
         for at, op in enumerate(ops):
             if not isinstance(op, host.PlaceOp | host.AllocOp | host.FreeOp):
-                is_kept = isinstance(op, AliasBase) or (isinstance(op, host.ItemOp) and op.most.data)
+                is_kept = isinstance(op, AliasBase) or host.is_bounded_item(op)
                 last = len(ops) if is_kept else at
                 for value in (*op.operands, *op.results):
                     known = lives.get(value, Life(at, at))

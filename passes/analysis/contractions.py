@@ -33,20 +33,18 @@ class Product:
 
     @staticmethod
     def of(owner: loop.Loop) -> Product | None:
-        op = owner.contraction()
-        if op is None or not op.rows.data or not op.columns.data or len(op.axes.data) > 1:
-            return None
-        axes = {axis.name: axis for axis in owner.axes.data}
-        return Product(owner, op, axes.pop(op.rows.data[-1]), axes.pop(op.columns.data[-1]), tuple(axes.values()))
+        product = Product.with_columns(owner)
+        return product if product is not None and product.op.rows.data else None
 
     @staticmethod
-    def of_vector(owner: loop.Loop) -> Product | None:
-        """A product whose left operand is a vector has a row that is no axis of the loop."""
+    def with_columns(owner: loop.Loop) -> Product | None:
+        """The left operand may be a vector. Its one row is then no axis of the loop."""
         op = owner.contraction()
-        if op is None or op.rows.data or not op.columns.data or len(op.axes.data) > 1:
+        if op is None or not op.columns.data or len(op.axes.data) > 1:
             return None
         axes = {axis.name: axis for axis in owner.axes.data}
-        return Product(owner, op, Axis("$row", ONE), axes.pop(op.columns.data[-1]), tuple(axes.values()))
+        m = axes.pop(op.rows.data[-1]) if op.rows.data else Axis("$row", ONE)
+        return Product(owner, op, m, axes.pop(op.columns.data[-1]), tuple(axes.values()))
 
     @property
     def dtypes(self) -> tuple[DType, DType, DType]:
@@ -56,9 +54,8 @@ class Product:
 
     def suits(self, instruction: Instruction) -> bool:
         """Whether the operands have types that it takes, and the left one has its terms in one run."""
-        has_windows = (load := plain_load(self.op.lhs.block)) is not None and address_of(load).stride(
-            self.k.name
-        ) is None
+        load = plain_load(self.op.lhs.block)
+        has_windows = load is not None and address_of(load).stride(self.k.name) is None
         return instruction.takes(*self.dtypes) and self.k.extent.constant is not None and not has_windows
 
     @property

@@ -88,10 +88,8 @@ class Choices(CpuChoices, GpuChoices):
 
     def should_inline(self, candidate: InlineCandidate) -> bool:
         """Otherwise the tensor is stored. The work done again is weighed against a store and a load."""
-        if candidate.widens and candidate.feeds_contraction:  # an operand is packed, and not read for each term
-            return True
-        if candidate.dequantises and candidate.feeds_contraction:
-            return True
+        if (candidate.widens or candidate.dequantises) and candidate.feeds_contraction:
+            return True  # an operand is packed, and not read for each term
         repeated, traffic = candidate.cost * (candidate.evaluations - 1), 2 * max(candidate.element_bytes, 4)
         if not candidate.on_gpu:
             return repeated <= traffic and not candidate.is_epilogue

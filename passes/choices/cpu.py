@@ -232,9 +232,8 @@ class CpuChoices:
         depth = _ceildiv(k if k <= deepest else _ceildiv(k, _ceildiv(4 * k, 3 * deepest)), lanes) * lanes
         row_tiles, column_tiles = _ceildiv(m, rows), _ceildiv(n, columns)
         if shape.right_by_rows and m <= 8 and batch >= self.target.cores and n * element_bytes <= 512 and k >= 256:
-            return MatmulBlocking(
-                rows, columns, row_tiles, column_tiles, 64
-            )  # in the order of memory, as a cache's values
+            # Shallow slices read the right operand, such as a cache's values, in the order of memory.
+            return MatmulBlocking(rows, columns, row_tiles, column_tiles, 64)
         streams_left = m * k * element_bytes > 4 * self.target.l2_bytes
         widest = max(3 * cached // (4 * depth), 4 if shape.packs_left else 2 if streams_left else 1)
         fewest, cores = _ceildiv(m, 400), 1 if shape.alone else self.target.cores

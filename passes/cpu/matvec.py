@@ -22,7 +22,7 @@ _NAMES = "stream place left column slice terms band row sums"
 
 def stream_panels(draft: Draft, choices: Choices) -> None:
     """Write the steps for a product whose weights `pack` has put several to a word, if the nest is one."""
-    product = Product.of(draft.op) or Product.of_vector(draft.op)
+    product = Product.with_columns(draft.op)
     if product is None or (width := product.panel()) is None or plain_load(product.op.rhs.block) is not None:
         return
     loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
@@ -50,7 +50,7 @@ def stream_panels(draft: Draft, choices: Choices) -> None:
 
 def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool = False) -> StreamTile | None:
     """For a product of a few rows with a matrix whose terms lie along memory, if it is best read in place."""
-    product = Product.of(nest) or Product.of_vector(nest)
+    product = Product.with_columns(nest)
     if product is None or not all(axis.extent.constant for axis in (product.m, product.k)):
         return None
     if target_of(entry.func).batch_invariant:
@@ -68,7 +68,7 @@ def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool 
 
 def stream_rows(draft: Draft, choices: Choices) -> None:
     """Write the steps, if the nest is such a product. Each lane along dimension 1 walks its own part of the matrix."""
-    product = Product.of(draft.op) or Product.of_vector(draft.op)
+    product = Product.with_columns(draft.op)
     if product is None or (tile := stream_tile(draft.op, draft.program.entry, choices)) is None:
         return
     stream, place, left, column, slice_, terms, band, row, sums = draft.fresh(*_NAMES.split())

@@ -45,7 +45,7 @@ class PackOperands(ModulePass):
 
 
 def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None:
-    entry, product = draft.program.entry, Product.of(draft.op) or Product.of_vector(draft.op)
+    entry, product = draft.program.entry, Product.with_columns(draft.op)
     if product is None or not supports(draft.op, "templates"):
         return
     loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
@@ -53,9 +53,11 @@ def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None
     once = bool(loads) and all(load.source in frozen for load in loads) and used.isdisjoint(entry.sizes)
     blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
     if blocking is None or stream_tile(draft.op, entry, choices, once) is not None:
+        if not once:
+            return
         bits = min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
         must = draft.program.fixes_order  # then the lanes are columns, whatever the weights
-        columns, depth = choices.vector_panel(0 if must else bits, shape.element_bytes) if once else 0, 1
+        columns, depth = choices.vector_panel(0 if must else bits, shape.element_bytes), 1
     else:
         offered = [each for each in draft.program.instructions if product.suits(each)]
         offered = [each for each in offered if not (each.sum.is_float and draft.program.fixes_order)]

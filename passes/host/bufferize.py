@@ -236,7 +236,7 @@ def _free_after_last_use(entry: Entry) -> None:
     for op in list(reversed(entry.block.ops)):
         for value in reversed([*op.operands, *op.results]):
             if value not in seen and isinstance(value.owner, host.AllocOp | LibraryCall):
-                holds_size = any(isinstance(x := use.operation, host.ItemOp) and x.most.data for use in value.uses)
+                holds_size = any(host.is_bounded_item(use.operation) for use in value.uses)
                 kept = op is entry.returns or graph.is_aliased(value) or holds_size
                 if not kept:
                     free = host.FreeOp.make([value])

@@ -40,7 +40,7 @@ from toroid.passes.steps.tree import Refused
 
 
 def check(nest: loop.NestOp, step: schedule.PackOp, program: Program) -> Product:
-    if (product := Product.of(nest) or Product.of_vector(nest)) is None:
+    if (product := Product.with_columns(nest)) is None:
         raise Refused("the nest is not a product with columns and one summed axis")
     if product.k.name != step.axis.data:
         raise Refused(f"the product sums over {product.k.name}, not {step.axis.data}")

@@ -25,7 +25,6 @@ from toroid.tools.bench.contestants import Contestant, ablations, checked, optio
 from toroid.tools.bench.race import FEWEST_ROUNDS, Row, Settings, geometric_means, race
 from toroid.tools.bench.subjects import Example, Subject, subjects_of
 from toroid.tools.common import Parser, UsageError, exit_status, natural, refuse_to_overwrite, write_output
-from toroid.tuning.autotune import turn
 
 _FORMAT = 1
 _TABLES = {"markdown": tables.markdown, "latex": tables.latex, "csv": tables.comma_separated}
@@ -184,8 +183,7 @@ def _bench(args: argparse.Namespace) -> int:
             rows[subject.name] = race(subject, ours, rivals, settings, show)
             record()
     if args.roofline:
-        rates = (amount / turn(call, 0.2) for call, amount in (limits.multiply_adds(), limits.stream()))
-        results["machine"] |= zip(("operations_per_second", "bytes_per_second"), rates, strict=True)
+        results["machine"] |= zip(("operations_per_second", "bytes_per_second"), limits.measured_limits(), strict=True)
     record()
     return _report(args, results)
 

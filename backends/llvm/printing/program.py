@@ -125,8 +125,8 @@ class HostProgram:
 def _last_uses(entry: Entry) -> dict[Operation, list[SSAValue]]:
     """The arguments that each op is the last to need, in a program whose caller gives some of them away."""
     last = {host.owner_of(x): op for op in entry.block.ops if not isinstance(op, host.FreeOp) for x in op.operands}
-    holders = (op.input for op in entry.block.ops if isinstance(op, host.ItemOp) and op.most.data)
-    last |= dict.fromkeys(map(host.owner_of, holders), entry.returns)  # any later launch may read the size
+    holders = (op.input for op in entry.block.ops if host.is_bounded_item(op))
+    last |= dict.fromkeys(map(host.owner_of, holders), entry.returns)
     spent = defaultdict[Operation, list[SSAValue]](list)
     for x in entry.block.args if entry.donated else ():
         if x in last and isinstance(x.type, BufferType) and not is_aliased(x) and last[x] is not entry.returns:
