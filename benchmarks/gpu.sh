@@ -9,7 +9,7 @@ python=${PYTHON:-python3}
 
 if [[ ${1:-} == pack ]]; then
   rm -rf .wheels
-  exec "$python" -m pip download --quiet --no-deps --only-binary :all: --dest .wheels 'xdsl>=0.75,<0.76' immutabledict ordered-set
+  exec "$python" -m pip download --quiet --no-deps --only-binary :all: --dest .wheels 'xdsl>=0.75,<0.76' immutabledict ordered-set platformdirs
 fi
 
 # The source is used where it lies. Its entry point is all that `torch.compile` needs of an install.
