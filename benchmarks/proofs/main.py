@@ -13,6 +13,8 @@ import re
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from unittest import mock
 
 import numpy as np
 from mutations import MUTATIONS, mutant
@@ -106,8 +108,9 @@ def is_false(verdict, before, after):
     programs = [toroid.compile(text, target="interp") for text in (before, after)]
     for arguments in trial_inputs(before) if verdict.kind is not Kind.UNKNOWN else ():
         try:
-            old = programs[0](*arguments)
-        except RuntimeError:
+            with underflow("raise" if verdict.kind is Kind.EQUAL else "ignore"):
+                old = programs[0](*arguments)
+        except (RuntimeError, FloatingPointError):
             continue
         new = programs[1](*arguments)
         for a, b in zip(*((x if isinstance(x, tuple) else [x]) for x in (old, new)), strict=True):
@@ -117,6 +120,11 @@ def is_false(verdict, before, after):
             if not np.allclose(a[finite], b[finite], 1e-6, 1e-6 * np.abs(a[finite]).max(initial=0)):
                 return True
     return False
+
+
+def underflow(treatment):
+    """Where even an f64 underflows, as `exp(-800)` does, it no longer stands for a real number."""
+    return mock.patch("numpy.errstate", partial(np.errstate, under=treatment))
 
 
 def in_f64(text):

@@ -11,12 +11,18 @@ import torch.nn.functional as F
 
 import toroid
 from toroid.dialects.core.dtypes import DType
+from toroid.dialects.core.entry import Entry
 from toroid.dialects.elem.functions import FUNCTIONS, evaluate
 from toroid.dialects.io.text import parse, to_text
 from toroid.passes import pipeline
 from toroid.passes.context import PassContext
+from toroid.proof.algebra import RealAlgebra
+from toroid.proof.bounds import Bounds
 from toroid.proof.fields import Fields
+from toroid.proof.programs import Deadline, Subject
 from toroid.proof.prover import has_kernels, prove
+from toroid.proof.symbolic import Memory, SymbolicRun
+from toroid.proof.symbols import Tape
 from toroid.proof.verdict import Kind
 from toroid.tools import opt, run
 from toroid.tools import prove as tool
@@ -62,6 +68,7 @@ IDENTICAL = {
         i64(9),
         i64(9),
     ),
+    "a clamp where exp has saturated": (lambda x: x.clamp(max=30_000).sigmoid(), torch.sigmoid, X),
     "a lookup in a view": (lambda x, n: x.t()[n], lambda x, n: x[:, n].t().contiguous(), X, i64(3)),
 }
 EQUAL = {
@@ -75,6 +82,8 @@ EQUAL = {
     "constants associate": (lambda x: x * 0.1 * 0.7, lambda x: x * (torch.full((), 0.1) * 0.7), X),
     "a choice for a maximum": (lambda x: torch.where(x > 0, x, 0), torch.relu, X),
     "a root squared": (lambda x: (x * x + 1).sqrt() * (x * x + 1).sqrt(), lambda x: x * x + 1, X),
+    "a clamp that weights never reach": (lambda x: x.softmax(1).clamp(max=2), lambda x: x.softmax(1), X),
+    "a variance is not negative": (lambda x: (x.var(1) == -1) + x[:, 0], lambda x: x[:, 0] * 1, X),
     "zero added": (lambda x: x + 0.0, lambda x: x * 1.0, X),
     "a causal mask": (
         lambda x: (x @ x.t()).masked_fill(torch.ones(6, 6).triu(1) > 0, -math.inf).softmax(1),
@@ -87,6 +96,7 @@ DIFFERENT = {
     "> and >= at a constant": (lambda x: (x > 0.37).float().sum(), lambda x: (x >= 0.37).float().sum(), X),
     "a dropped epsilon": (lambda x: x * rms(x, 1e-12), lambda x: x * rms(x, 0), X),
     "a clamp at 30,000": (lambda x, w: (x @ w).clamp(max=30_000), torch.matmul, X, W),
+    "a clamp that weights reach": (lambda x: x.softmax(1).clamp(max=0.999), lambda x: x.softmax(1), X),
     "the seventh digit": (lambda x, w: (x * 0.7978846).tanh() @ w, lambda x, w: (x * 0.7978847).tanh() @ w, X, W),
     "a large modulus": (lambda n: n % 1_000_000_007, lambda n: n % 1_000_000_009, i64(4)),
     "a narrow modulus": (lambda n: n % 1000, lambda n: n.int().long() % 1000, i64(4)),
@@ -296,3 +306,35 @@ def test_too_large_a_program_is_refused_quickly():
     text = SOFTMAX.read_text()
     verdict = prove(parse(text), parse(text.replace("kind max", "kind min")), {"n": 10**9})
     assert verdict.kind is Kind.UNKNOWN and "more than" in str(verdict)
+
+
+def weights(x, top):
+    return (x - top.amax(1, keepdim=True)).exp()
+
+
+BOUNDED = [
+    (lambda x, y: x.softmax(1), 0, 1),
+    (lambda x, y: weights(x, x).sum(1), 1, 8),
+    (lambda x, y: weights(x, x)[:, 1:].sum(1), 0, 7),
+    (lambda x, y: weights(x, torch.cat([x, y], 1)).sum(1), 0, 8),
+    (lambda x, y: weights(x, x[:, 1:]).sum(1), 1, math.inf),
+    (lambda x, y: weights(x, y).sum(1), 0, math.inf),
+    (lambda x, y: weights(x, x).sum(0), 0, 6),
+    (lambda x, y: x * x + 2, 2, math.inf),
+    (lambda x, y: x * x.flip(0), -math.inf, math.inf),
+    (lambda x, y: 1 / x.sin(), -math.inf, math.inf),
+    (lambda x, y: 1 / (-x.abs() - 2), -0.5, 0),
+    (lambda x, y: torch.where(x > y, x.cos() * 3, y.sigmoid().sqrt() + 4), -3, 5),
+]
+
+
+@pytest.mark.parametrize(("function", "low", "high"), BOUNDED)
+def test_bounds_are_as_tight_as_their_facts_and_no_tighter(function, low, high):
+    module, deadline = Subject.of(toroid.from_torch(function, [X, Y])).lowered, Deadline(60)
+    symbolic = SymbolicRun(RealAlgebra(Fields(0), tape := Tape()), deadline, Memory())
+    (result,) = symbolic.outputs(module, symbolic.arguments(Entry(module), {}), {}).values()
+    lows, highs = Bounds(tape, deadline).of(result, DType.F32)
+    assert (lows.min(), highs.max()) == pytest.approx((low, high), rel=1e-6, abs=1e-30)
+    for scale in (0, 0.1, 1, 30):
+        found = function(*torch.randn(2, 6, 8, dtype=torch.float64) * scale).numpy()
+        assert np.all((lows <= found) & (found <= highs))

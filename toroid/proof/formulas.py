@@ -93,6 +93,8 @@ _REALS: Spellings = {
     "floor": lambda a: z3.ToReal(z3.ToInt(a)),
     "ceil": lambda a: -z3.ToReal(z3.ToInt(-a)),
 }
+_LIMITS = {"exp": (0.0, math.inf), "expm1": (-1.0, math.inf), "tanh": (-1.0, 1.0), "erf": (-1.0, 1.0)}
+"""What these round to below -1000 and above 1000, in any type."""
 
 
 class Formulas:
@@ -138,6 +140,10 @@ class Formulas:
             self.facts += [result > 0, (result <= 1) == (operands[0] <= 0)]
         if self.is_real and function in ("sin", "cos", "tanh", "erf"):
             self.facts += [result >= -1, result <= 1]
+        if not self.is_real and function in _LIMITS:
+            x, far = operands[0], self.constant(1000, given)
+            below, above = (self.constant(limit, dtype) for limit in _LIMITS[function])
+            self.facts += [z3.Implies(z3.fpLT(x, -far), result == below), z3.Implies(z3.fpLT(far, x), result == above)]
         return result
 
     def _uninterpreted(self, function: str, operands: Sequence[Any], dtypes: Sequence[DType], dtype: DType) -> Any:

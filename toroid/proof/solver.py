@@ -15,6 +15,7 @@ import z3
 
 from toroid.dialects.core.dtypes import DType, Number
 from toroid.dialects.elem.functions import FUNCTIONS
+from toroid.proof.bounds import Bounds
 from toroid.proof.formulas import Formulas, number_of
 from toroid.proof.inputs import Hint
 from toroid.proof.programs import Deadline, OutOfReach
@@ -46,6 +47,7 @@ class Solver:
         self._settled: dict[tuple[int, int, DType], bool] = {}
         self._answers: dict[str, bool] = {}
         self._failures = 0
+        self._bounds: Bounds | None = None
 
     def proves_equal(self, tape: Tape, first: Any, second: Any, dtype: DType) -> bool:
         self.tape = tape
@@ -94,10 +96,23 @@ class Solver:
         for cut in cuts:
             formulas, variables = Formulas(is_real=self.is_real), dict[Key, Any]()
             left, right = (_formula(next(iter(nodes)), nodes, cut, formulas, variables, {}) for nodes in sides)
-            if self._holds([*formulas.facts, z3.Not(_same(left, right))], variables, sides[0] | sides[1]):
+            denial, nodes = [*formulas.facts, z3.Not(_same(left, right))], sides[0] | sides[1]
+            if self._holds(denial, variables, nodes):
+                return True
+            if self.is_real and self._holds([*denial, *self._bounded(variables, nodes, formulas)], variables, nodes):
                 return True
         self._failures += 1
         return False
+
+    def _bounded(self, variables: dict[Key, Any], nodes: dict[Key, _Node], formulas: Formulas) -> Iterator[Any]:
+        if self._bounds is None or self._bounds.tape is not self.tape:
+            self._bounds = Bounds(self.tape, self.deadline)
+        for key, variable in variables.items():
+            low, high = self._bounds.of(nodes[key].symbols, nodes[key].dtype)
+            if np.isfinite(low.min()):
+                yield variable >= formulas.constant(float(low.min()), nodes[key].dtype)
+            if np.isfinite(high.max()):
+                yield variable <= formulas.constant(float(high.max()), nodes[key].dtype)
 
     def _nodes(self, root: Any, dtype: DType) -> dict[Key, _Node]:
         """Breadth first, so the root comes first."""

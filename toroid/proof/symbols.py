@@ -97,12 +97,12 @@ class Tape:
     """How each symbol was made, for the solver to trace a difference back."""
 
     def __init__(self) -> None:
-        self._records: list[Record] = []
+        self.records: list[Record] = []
         self._firsts: list[int] = []
         self.length = 1
 
     def note(self, symbols: Any, function: str, dtype: DType, operands: Sequence[Any], dtypes: Sequence[DType]) -> None:
-        self._records.append(Record(function, dtype, symbols.shape, operands, dtypes, self.length))
+        self.records.append(Record(function, dtype, symbols.shape, operands, dtypes, self.length))
         self._firsts.append(self.length)
         fields_of(symbols)["origin"] = np.arange(self.length, self.length + symbols.size).reshape(symbols.shape)
         self.length += symbols.size
@@ -115,4 +115,10 @@ class Tape:
         """The record that all the symbols come from, if there is one."""
         origins = fields_of(symbols)["origin"]
         first, last = (bisect_right(self._firsts, origin) for origin in (origins.min(), origins.max()))
-        return self._records[first - 1] if first == last > 0 and not is_known(symbols).any() else None
+        return self.records[first - 1] if first == last > 0 and not is_known(symbols).any() else None
+
+    def terms_of(self, total: Record) -> Any:
+        """Those of a sum that has elements, along the first dimension."""
+        sequence = self.record_of(total.operands[0])
+        assert sequence is not None
+        return sequence.operands[0]
