@@ -104,6 +104,7 @@ DIFFERENT = {
     "one point, behind arithmetic": (lambda x: torch.where(x * 3 + 1 == 1234, 0, x).sum(), lambda x: x.sum(), X),
     "one point of a product": (lambda x, w: torch.where((x @ w).exp() == 2.3, 0, x @ w), torch.matmul, X, W),
     "> and >= of a product": (lambda x, w: (x @ w).exp() > 2.3, lambda x, w: (x @ w).exp() >= 2.3, X, W),
+    "a product that is zero": (lambda x: torch.where(x.prod(1) == 0, 7, x.prod(1)), lambda x: x.prod(1), X),
     "one integer": (lambda n: torch.where(n * 7 + 3 == 700_003, 0, n), lambda n: n * 1, i64(4)),
     "a hole": (lambda x: torch.where(x == 0, 1, x.sin() / x), lambda x: x.sin() / x, X),
     "a scale past the wrong side": (lambda x, w: (x * w[:, 0]) @ w @ w.t(), lambda x, w: x @ w @ w.t() * w[:, 0], X, W),

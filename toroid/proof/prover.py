@@ -42,6 +42,7 @@ SECONDS = 60
 NO_Z3 = "z3 is not installed, so less can be decided; install it with: pip install 'toroid[prove]'"
 _TRIALS = 3
 _FIRST_INPUTS, _MOST_INPUTS = 24, 400
+_FIRST_TIES, _MOST_TIES = 3, 40
 _SMALL_SIZES = (13, 11, 7, 5, 17, 19, 23, 29)
 
 
@@ -155,16 +156,17 @@ class _Prover:
         if not refuter.bits_differ and self._solved(Algebra):
             return self._identical()
         witness = refuter.refute(self.inputs.hinted(self.hints)) or refuter.refute(islice(inputs, _FIRST_INPUTS))
-        if witness := witness or refuter.refute_at(self._ties()) or refuter.refute(islice(inputs, _MOST_INPUTS)):
+        witness = witness or refuter.refute_at(self._ties(_FIRST_TIES)) or refuter.refute(islice(inputs, _MOST_INPUTS))
+        if witness := witness or refuter.refute_at(self._ties(_MOST_TIES)):
             return self._differs(witness)
         if not refuter.tried:
             return self._unknown("the first program failed on every input that was tried")
         return self._unknown(f"no proof was found, and no difference on {refuter.tried} inputs")
 
-    def _ties(self) -> Iterator[Tie]:
+    def _ties(self, most: int) -> Iterator[Tie]:
         for subject, comparison in self._suspects:
             finder = TieFinder(subject.lowered, comparison, self.sizes, self.deadline)
-            yield from islice(finder.ties(islice(self.inputs.moderate(), 24)), 3)
+            yield from islice(finder.ties(islice(self.inputs.moderate(), 8 * most)), most)
 
     def _identical(self) -> Verdict:
         return Verdict(Kind.IDENTICAL, "the same bits for every input", list(self.notes))

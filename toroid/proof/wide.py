@@ -120,10 +120,10 @@ class WideRun(ProgramRun):
         sizes = sum(total(np.abs(x)) for x in inputs)
         if reduction.name == "add":
             return [self._blurred(results[0], sizes, exact=total(~_is_dyadic(inputs[0])) == 0)]
+        if reduction.name == "mul":
+            return [self._blurred(results[0], np.abs(results[0]), exact=total(inputs[0] == 0) > 0)]
         excess = 1 if reduction.name in REDUCTIONS else 2.0**24
-        scales = (
-            np.abs(x) if reduction.name == "mul" else excess * (np.abs(x) + sizes) for x in map(_widened, results)
-        )
+        scales = (excess * (np.abs(x) + sizes) for x in map(_widened, results))
         return [
             self._blurred(_widened(x), scale) if x.dtype.kind == "f" else x
             for x, scale in zip(results, scales, strict=True)
