@@ -263,3 +263,12 @@ def test_a_row_too_long_for_registers_goes_through_a_workspace():
     x = torch.randn(3, 5000)
     assert "debug_barrier" in traced(f, x, choices=Stores()).source
     check(f, x, choices=Stores())
+
+
+@pytest.mark.usefixtures("triton")
+@pytest.mark.parametrize(("divisor", "divides"), [(-8, False), (2.0**127, False), (2.0**-130, True), (3, True)])
+def test_a_division_is_a_product_only_where_that_is_exact(divisor, divides):
+    x = torch.tensor([1, -0.0, 3e38, 1e-40, 7e-45, float("inf")])
+    candidate = program(toroid.from_torch(lambda x: x / torch.full_like(x, divisor), [x]))
+    assert ("div_rn" in candidate.source) == divides
+    torch.testing.assert_close(candidate(x), x / torch.full_like(x, divisor), rtol=0, atol=0)

@@ -81,6 +81,14 @@ def _may_be_bare(code: Code) -> bool:
     return code.dtype is DType.I32
 
 
+def _exact_inverse(code: Code) -> Code | None:
+    """That of a power of two. Triton would divide by it in full, where LLVM multiplies."""
+    if code.number is None or not code.dtype.is_float or abs(math.frexp(code.number)[0]) != 0.5:
+        return None
+    inverse = code.dtype.convert(1 / code.number)
+    return constant(inverse, code.dtype) if inverse * code.number == 1 else None
+
+
 class Speller:
     def __init__(self, define: Define) -> None:
         self._define = define
@@ -96,6 +104,8 @@ class Speller:
         if own.widened is not own and function != "select":
             wide = [self.cast(operand, own.widened) for operand in operands]
             return self.cast(self.apply(function, wide, row.result_dtype([own.widened])), dtype)
+        if function == "div" and (inverse := _exact_inverse(operands[1])) is not None:
+            return self.apply("mul", [operands[0], inverse], dtype)
         shape = joined_shape(operand.shape for operand in operands)
         return Code(self._spelled(row, operands), dtype, shape)
 
