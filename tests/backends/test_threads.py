@@ -41,3 +41,8 @@ def test_the_default_count_obeys_affinity(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "many")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
     assert threads._default_threads() == 1
+
+
+@pytest.mark.parametrize("length", [0, 1, 1 << 16, 1 << 19, (1 << 20) + 1, (3 << 20) - 1])
+def test_a_copy_that_threads_share_is_whole(length):
+    check(torch.clone, torch.randint(256, (length,), dtype=torch.uint8), exact=True, dynamic=True)

@@ -26,7 +26,8 @@ def print_copy(function: Function, row: Row, source: View, destination: View, he
     while dims and dims[-1][1] == dims[-1][2] == run:
         run *= dims.pop()[0]
     if not dims:
-        _move(function, destination.address, source.address, row.scalar(run * size))
+        length = row.scalar(run * size)
+        function.do(f"call void @move(ptr %frame, ptr {destination.address}, ptr {source.address}, i64 {length})")
         return
     fixed = size if run == 1 else 0
     if (symbol := f"@copy.{len(dims)}.{fixed}") not in helpers:
@@ -36,19 +37,14 @@ def print_copy(function: Function, row: Row, source: View, destination: View, he
     function.do(f"call void {symbol}(ptr {destination.address}, ptr {source.address}{words})")
 
 
-def _move(function: Function, destination: str, source: str, length: str) -> None:
-    function.call(
-        "void", "@llvm.memmove.p0.p0.i64", [("ptr", destination), ("ptr", source), ("i64", length), ("i1", "0")]
-    )
-
-
 def _strided_copy(symbol: str, rank: int, fixed: int, declarations: dict[str, str]) -> str:
     """Apart from `main`, which is not optimised. A run of a `fixed` number of bytes becomes a load and a store."""
     function = Function(declarations)
 
     def copy(dim: int, destination: str, source: str) -> Sequence[str]:
         if dim == rank:
-            _move(function, destination, source, str(fixed or "%run"))
+            passed = f"ptr {destination}, ptr {source}, i64 {fixed or '%run'}, i1 false"
+            function.do(f"call void @llvm.memmove.p0.p0.i64({passed})")
             return ()
 
         def body(counter: str, _: list[str]) -> Sequence[str]:

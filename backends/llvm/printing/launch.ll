@@ -11,12 +11,57 @@
 
 define internal i64 @launch(ptr %frame, ptr %clock, ptr %kernel, ptr %arguments, i64 %programs, i64 %worth) nounwind noinline {
 entry:
-  %job = alloca %Job, align 64
   %interrupted = call i1 @is_interrupted(ptr %clock)
   br i1 %interrupted, label %stop, label %share
 stop:
   ret i64 4                                              ; Status.INTERRUPTED
 share:
+  %status = call i64 @share_out(ptr %frame, ptr %kernel, ptr %arguments, i64 %programs, i64 %worth)
+  ret i64 %status
+}
+
+; As memmove. A long copy is a kernel whose programs take 64 KiB each, unless its ends overlap.
+define internal void @move(ptr %frame, ptr %destination, ptr %source, i64 %bytes) nounwind noinline {
+entry:
+  %arguments = alloca { ptr, ptr, i64 }
+  %to = ptrtoint ptr %destination to i64
+  %from = ptrtoint ptr %source to i64
+  %ahead = sub i64 %to, %from
+  %behind = sub i64 %from, %to
+  %overlaps.ahead = icmp ult i64 %ahead, %bytes
+  %overlaps.behind = icmp ult i64 %behind, %bytes
+  %overlaps = or i1 %overlaps.ahead, %overlaps.behind
+  %threads = lshr i64 %bytes, 18
+  %worth = select i1 %overlaps, i64 1, i64 %threads
+  %whole = lshr i64 %bytes, 16
+  %programs = add i64 %whole, 1
+  %fields0 = insertvalue { ptr, ptr, i64 } poison, ptr %destination, 0
+  %fields1 = insertvalue { ptr, ptr, i64 } %fields0, ptr %source, 1
+  %fields2 = insertvalue { ptr, ptr, i64 } %fields1, i64 %bytes, 2
+  store { ptr, ptr, i64 } %fields2, ptr %arguments
+  %status = call i64 @share_out(ptr %frame, ptr @move_part, ptr %arguments, i64 %programs, i64 %worth)
+  ret void
+}
+
+define internal i64 @move_part(ptr %arguments, i64 %first, i64 %last, ptr %scratch) nounwind {
+entry:
+  %fields = load { ptr, ptr, i64 }, ptr %arguments
+  %destination = extractvalue { ptr, ptr, i64 } %fields, 0
+  %source = extractvalue { ptr, ptr, i64 } %fields, 1
+  %bytes = extractvalue { ptr, ptr, i64 } %fields, 2
+  %start = shl i64 %first, 16
+  %stop = shl i64 %last, 16
+  %end = call i64 @llvm.smin.i64(i64 %stop, i64 %bytes)
+  %length = sub i64 %end, %start
+  %to = getelementptr i8, ptr %destination, i64 %start
+  %from = getelementptr i8, ptr %source, i64 %start
+  call void @llvm.memmove.p0.p0.i64(ptr %to, ptr %from, i64 %length, i1 false)
+  ret i64 0
+}
+
+define internal i64 @share_out(ptr %frame, ptr %kernel, ptr %arguments, i64 %programs, i64 %worth) nounwind {
+entry:
+  %job = alloca %Job, align 64
   %header = load %Frame, ptr %frame
   %threads = extractvalue %Frame %header, 1
   %useful = call i64 @llvm.smin.i64(i64 %programs, i64 %worth)
@@ -118,4 +163,5 @@ done:
 }
 
 declare i64 @llvm.smin.i64(i64, i64)
+declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
