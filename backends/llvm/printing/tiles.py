@@ -55,6 +55,9 @@ def _tiles(shape: TileShape, states: Sequence[State]) -> list[Tile]:
 def _shuffled(vectors: Vectors, state: State, reduction: Reduction, lanes: Sequence[int]) -> State:
     """A lane past the end is the identity."""
     identities = reduction.identities([row.dtype for row in state])
+    if reduction.name == "add" and state[0].dtype.is_float:
+        # LLVM shifts zeros in with vexpand, which on AMD waits for the old value of its destination.
+        identities = [-0.0]
     return [vectors.shuffle(row, row.like(identity), lanes) for row, identity in zip(state, identities, strict=True)]
 
 
