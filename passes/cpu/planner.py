@@ -28,6 +28,8 @@ _LOOP_OVERHEAD = 2
 _ACCUMULATOR_LATENCY = 8
 _MOST_INTERLEAVED = 8
 _LARGEST_SQUARE = 16
+_CACHE_WAY = 4096
+"""Lanes that are a multiple of so many bytes apart share one set of the cache, and evict each other."""
 
 
 @dataclass(frozen=True)
@@ -217,5 +219,7 @@ class Planner:
         pattern = None if indirect else shuffle_pattern(self._tiled(access, vector.axis, vector.width), vector.width)
         each = 2 if isinstance(access, loop.LoadOp) else 3
         if pattern is None:  # several gathers in a row run no faster, and LLVM is slow to compile them
-            return each * vector.width * math.sqrt(registers)
+            step = self.entry.estimate(stride) if stride is not None and stride.names <= set(self.entry.sizes) else 0
+            is_crowded = step and step * layout_of(access.tensor).dtype.size % _CACHE_WAY == 0 and vector.width > 8
+            return each * vector.width * math.sqrt(registers) * (8 if is_crowded else 1)
         return each * max(math.ceil((max(pattern) - min(pattern) + 1) / self.lanes), registers)
