@@ -10,7 +10,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from toroid.dialects.core.types import Shape
+from xdsl.ir import BlockArgument
+
+from toroid.dialects.core.types import Shape, layout_of
 from toroid.dialects.elem.term import Term
 from toroid.dialects.graph.builder import GraphBuilder, rank_of, replaced, shape_of
 from toroid.dialects.index import ONE, Expr, product
@@ -34,8 +36,8 @@ class Geometry:
     dilation: list[int]
     groups: int
 
-    def windows(self, x: Term, kernel: Shape, places: Shape, *, channels_last: bool = True) -> Term:
-        """`[batch, *places, *kernel, channel]`"""
+    def windows(self, x: Term, kernel: Shape, places: Shape, *, channels_last: bool = True, whole: bool = True) -> Term:
+        """`[batch, *places, *kernel, channel]`. Unless it is stored `whole`, the padding may be fused."""
         graph, (batch, channels, *_), rank = self.graph, shape_of(x), len(kernel)
         steps = zip(places, self.stride, kernel, self.dilation, strict=True)
         reach = [(count - 1) * stride + (width - 1) * gap + 1 for count, stride, width, gap in steps]
@@ -43,7 +45,7 @@ class Geometry:
         # Planes are padded later, so that the padding can be fused and stay in cache.
         x = graph.stored(x) if rereads and not channels_last and channels != 1 else x
         padded = graph.pad(_channels_last(graph, x), [0, *self.padding, 0], (batch, *reach, channels), 0)
-        padded = graph.stored(padded) if rereads and channels_last else padded
+        padded = graph.stored(padded) if rereads and channels_last and whole else padded
         taps = graph.window(padded, range(1, 1 + rank), self.stride, self.dilation, (batch, *places, channels, *kernel))
         return graph.transpose(taps, [*range(1 + rank), *range(2 + rank, 2 + 2 * rank), 1 + rank])
 
@@ -67,7 +69,9 @@ class Geometry:
     def _taps(self, x: Term, weight: Shape, places: Shape) -> Term:
         """`[batch, *places, output, *kernel, input]`, widened. The outputs of a group have the same taps."""
         graph, (outputs, inputs, *kernel), at = self.graph, weight, 1 + len(places)
-        taps = self.windows(x, tuple(kernel), places, channels_last=self._has_channels_last(weight))
+        # A producer can write into the padding. An argument would be copied there, which is best done in cache.
+        is_ready = isinstance(x.value, BlockArgument) and layout_of(x.value).strides[1] == 1
+        taps = self.windows(x, tuple(kernel), places, channels_last=self._has_channels_last(weight), whole=not is_ready)
         taps = graph.reshape(taps, (*shape_of(taps)[:-1], self.groups, inputs))
         taps = _moved(graph, taps, rank_of(taps) - 2, at)
         apart = replaced(shape_of(taps), at, self.groups, outputs // self.groups)
