@@ -33,6 +33,7 @@ from toroid.passes.gpu.use_tensor_cores import UseTensorCores
 from toroid.passes.graph.apply_pdl import ApplyPdl
 from toroid.passes.graph.apply_rules import ApplyRules
 from toroid.passes.graph.call_libraries import CallLibraries
+from toroid.passes.graph.chain_scatters import ChainScatters
 from toroid.passes.graph.fold import Fold
 from toroid.passes.graph.graph_to_loop import GraphToLoop
 from toroid.passes.graph.merge_products import MergeProducts
@@ -66,6 +67,7 @@ CPU: tuple[ModulePass, ...] = (
     Fold(),
     CommonSubexpressions(),
     ApplyRules(),
+    ChainScatters(),
     DeadCode(),
     WriteInPlace(),
     TrimMasked(),
@@ -102,6 +104,7 @@ TRITON: tuple[ModulePass, ...] = (
     Fold(),
     CommonSubexpressions(),
     ApplyRules(),
+    ChainScatters(),
     DeadCode(),
     WriteInPlace(),
     MergeProducts(gpu=True),

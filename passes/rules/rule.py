@@ -147,15 +147,13 @@ def _fitted(result: Term | Number, matcher: Matcher, builder: GraphBuilder) -> O
 
 
 class OpRule(Rewrite):
-    """An exact rule about views or constants themselves, which a pattern would look through. It is a function of an op.
+    """A rule about what a pattern can't name or looks through, such as scatters and views. It is a function of an op.
 
     That gives a new op or an existing value to stand for the op's result, or None.
     """
 
-    exact = True
-
-    def __init__(self, function: Callable[[Operation], Operation | SSAValue | None]) -> None:
-        self.name, self._function = function.__name__.replace("_", "-"), function
+    def __init__(self, function: Callable[[Operation], Operation | SSAValue | None], *, exact: bool = True) -> None:
+        self.name, self._function, self.exact = function.__name__.replace("_", "-"), function, exact
 
     @property
     def roots(self) -> None:

@@ -59,3 +59,17 @@ def test_adaptive_windows_that_overlap_or_repeat():
 
 def test_a_result_that_is_large_enough_for_huge_pages():
     check(lambda x: x[:, None] + x, torch.arange(1100.0), exact=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 9, 7), (3, 40, 90, 61)])
+def test_a_depthwise_convolution_pads_an_argument_as_it_goes(shape):
+    x = whole_numbers(*shape).contiguous(memory_format=torch.channels_last)
+    check(lambda x, w: F.conv2d(x, w, padding=2, groups=len(w)), x, whole_numbers(shape[1], 1, 5, 5), exact=True)
+
+
+@pytest.mark.usefixtures("each_target")
+@pytest.mark.parametrize("seed", range(3))
+def test_several_lookups_share_one_gradient(seed):
+    torch.manual_seed(seed)
+    table, picks = whole_numbers(7, 3).requires_grad_(), torch.randint(7, (3, 11))
+    assert_gradients_agree(lambda x, i: x[i[0]] * x[i[1]] + x[i[2]], [table, picks])
