@@ -41,6 +41,7 @@ from toroid.passes.graph.offset_bytes import OffsetBytes
 from toroid.passes.graph.one_pass_reductions import OnePassReductions
 from toroid.passes.graph.route_around import RouteAround
 from toroid.passes.graph.trim_masked import TrimMasked
+from toroid.passes.graph.winograd import Winograd
 from toroid.passes.graph.write_in_place import WriteInPlace
 from toroid.passes.host.bufferize import Bufferize
 from toroid.passes.host.inspect_kernels import InspectKernels
@@ -71,6 +72,7 @@ CPU: tuple[ModulePass, ...] = (
     DeadCode(),
     WriteInPlace(),
     TrimMasked(),
+    Winograd(),
     MergeProducts(),
     OffsetBytes(),
     CallLibraries(),

@@ -176,6 +176,15 @@ class CpuChoices:
         is_far = shape.n * shape.k * shape.element_bytes >= self.target.l2_bytes
         return shape.batch == 1 and 32 <= shape.m <= shape.n // 2 and shape.k >= 256 and is_far
 
+    def takes_winograd(self, shape: MatmulShape) -> bool:
+        """Whether a frozen 3x3 convolution becomes these 16 products. It changes how the convolution rounds.
+
+        Their operands and results are four times the size of its own, which only many channels or the cache can repay.
+        """
+        traffic = shape.batch * shape.m * (shape.k + shape.n) * shape.element_bytes
+        fewest = 32 if traffic <= 16 * self.target.l2_bytes else 64
+        return shape.m >= 32 and shape.k * shape.n >= fewest * (shape.k + shape.n)
+
     def product_strip(self, first: MatmulShape, second: MatmulShape) -> int:
         """How many rows to take through two products at a time. Zero stores the first product whole."""
         size, row_bytes = first.element_bytes, 2 * first.n * first.element_bytes
