@@ -1,12 +1,12 @@
 """Take a frozen 3x3 convolution by Winograd's method, F(2x2, 3x3): 16 products for each square of results, not 36.
 
-    %taps = graph.window %x ... : f32[n, h, w, c, 3, 3]           %v = sums of the 4x4 squares of %x : f32[16, squares, c]
-    %rows = views of %taps : f32[n*h*w, 9*c]               =>     %u = sums of the weights %f : f32[16, c, k]
-    %y = graph.matmul %rows, %f : f32[n*h*w, k]                   %y = sums of (graph.matmul %v, %u)
+    %taps = graph.window %x : f32[n, h, w, c, 3, 3]          %v = sums of 4x4 squares of %x : f32[16, squares, c]
+    %rows = views of %taps : f32[n*h*w, 9*c]          =>     %u = sums of the weights %f : f32[16, c, k]
+    %y = graph.matmul %rows, %f : f32[n*h*w, k]              %y = sums of (graph.matmul %v, %u)
 
-That keeps equality over the reals. Inputs are subtracted from each other, so an infinite one gives NaN, and the error of a
-result follows the largest of its terms. `Choices.takes_winograd` weighs it. The formulas are those of Lavin and Gray,
-"Fast Algorithms for Convolutional Neural Networks" (2015).
+That keeps equality over the reals. Inputs are subtracted from each other, so an infinite one can give NaN.
+`Choices.takes_winograd` weighs it. The formulas are those of Lavin and Gray, "Fast Algorithms for Convolutional Neural
+Networks" (2015).
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.elem.term import Term
 from toroid.dialects.graph.builder import GraphBuilder, replaced, shape_of
-from toroid.dialects.index import product
+from toroid.dialects.index import ONE, product
 from toroid.passes.choices import MatmulShape
 from toroid.passes.context import choices_of, remark
 from toroid.passes.dce import erase_unused_tensors
@@ -68,7 +68,12 @@ def _window_of(matmul: graph.MatmulOp) -> graph.WindowOp | None:
         return None
     shape, (*batch, terms, _) = window.layout.shape, graph.shape_of(_weights_of(matmul))
     is_dense = window.dims.data == (1, 2) and window.step.data == window.dilation.data == (1, 1)
-    if not is_dense or rows.dims.data != _CHANNELS_LAST or shape[4:] != (3, 3) or terms != 9 * shape[3]:
+    if (
+        not is_dense
+        or rows.dims.data != _CHANNELS_LAST
+        or any(side != 3 for side in shape[4:])
+        or terms != 9 * shape[3]
+    ):
         return None
     is_plain = dtype_of(matmul.lhs) is dtype_of(matmul.rhs) is matmul.layout.dtype is DType.F32
     is_fixed = not any(size.names for size in (*shape[1:], *graph.shape_of(window.input)[1:]))
@@ -117,7 +122,7 @@ def _convolved(builder: GraphBuilder, window: graph.WindowOp, matmul: graph.Matm
     down, across = height.ceildiv(2), width.ceildiv(2)
 
     def stacked(parts: Sequence[Term], dim: int) -> Term:
-        shape = (*shape_of(parts[0])[:dim], 1, *shape_of(parts[0])[dim:])
+        shape = (*shape_of(parts[0])[:dim], ONE, *shape_of(parts[0])[dim:])
         return builder.concat([builder.reshape(x, shape) for x in parts], dim, replaced(shape, dim, len(parts)))
 
     def both_ways(transform: Transform, square: Term) -> list[list[Term]]:
