@@ -189,6 +189,12 @@ class GraphBuilder:
         fitted = [self.expand(part, replaced(shape, dim, shape_of(part)[dim])) for part in parts]
         return self._op(graph.ConcatOp, fitted, shape, dim=dim)
 
+    def stack(self, parts: Sequence[Term], dim: int) -> Term:
+        """Along a new dimension."""
+        before, after = parts[0].shape[:dim], parts[0].shape[dim:]
+        slices = [self.reshape(part, (*before, ONE, *after)) for part in parts]
+        return self.concat(slices, dim, (*before, Expr.of(len(parts)), *after))
+
     def window(self, x: Term, dims: Iterable[int], step: Iterable[int], dilation: Iterable[int], shape: Shape) -> Term:
         return self._op(graph.WindowOp, [x], shape, dims=tuple(dims), step=tuple(step), dilation=tuple(dilation))
 

@@ -7,7 +7,7 @@ follows from the sizes may be an `Expr`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.types import Shape, TensorType
 from toroid.dialects.elem.term import Term
 from toroid.dialects.graph.builder import GraphBuilder, rank_of, shape_of
-from toroid.dialects.index import ONE, Expr
+from toroid.dialects.index import Expr
 
 
 @dataclass(frozen=True)
@@ -103,14 +103,7 @@ def unpaired(builder: GraphBuilder, pairs: Term) -> Complex:
 
 
 def paired(builder: GraphBuilder, z: Complex) -> Term:
-    return stacked(builder, list(z), len(z.shape))
-
-
-def stacked(builder: GraphBuilder, parts: Sequence[Term], dim: int) -> Term:
-    """Along a new dimension."""
-    before, after = parts[0].shape[:dim], parts[0].shape[dim:]
-    slices = [builder.reshape(part, (*before, ONE, *after)) for part in parts]
-    return builder.concat(slices, dim, (*before, Expr.of(len(parts)), *after))
+    return builder.stack(list(z), len(z.shape))
 
 
 def literal(builder: GraphBuilder, array: Any) -> Term:

@@ -25,8 +25,8 @@ from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.elem.term import Term
-from toroid.dialects.graph.builder import GraphBuilder, replaced, shape_of
-from toroid.dialects.index import ONE, product
+from toroid.dialects.graph.builder import GraphBuilder, shape_of
+from toroid.dialects.index import product
 from toroid.passes.choices import MatmulShape
 from toroid.passes.context import choices_of, remark
 from toroid.passes.dce import erase_unused_tensors
@@ -121,10 +121,6 @@ def _convolved(builder: GraphBuilder, window: graph.WindowOp, matmul: graph.Matm
     (batch, height, width, channels, *_), outputs = window.layout.shape, matmul.layout.shape[-1]
     down, across = height.ceildiv(2), width.ceildiv(2)
 
-    def stacked(parts: Sequence[Term], dim: int) -> Term:
-        shape = (*shape_of(parts[0])[:dim], ONE, *shape_of(parts[0])[dim:])
-        return builder.concat([builder.reshape(x, shape) for x in parts], dim, replaced(shape, dim, len(parts)))
-
     def both_ways(transform: Transform, square: Term) -> list[list[Term]]:
         """The sides of the square are the first two dimensions."""
         side = shape_of(square)[0].offset
@@ -139,9 +135,10 @@ def _convolved(builder: GraphBuilder, window: graph.WindowOp, matmul: graph.Matm
     inputs = [cell for line in lines for cell in _of_inputs([builder.slice(line, 2, at, across, 2) for at in range(4)])]
     weights = both_ways(_of_weights, builder.reshape(builder.term(_weights_of(matmul)), (3, 3, channels, outputs)))
     products = builder.matmul(
-        builder.reshape(stacked(inputs, 0), (16, batch * down * across, channels)),
-        builder.stored(stacked([cell for line in weights for cell in line], 0)),
+        builder.reshape(builder.stack(inputs, 0), (16, batch * down * across, channels)),
+        builder.stored(builder.stack([cell for line in weights for cell in line], 0)),
     )
     results = both_ways(_of_products, builder.reshape(products, (4, 4, batch, down, across, outputs)))
-    image = builder.reshape(stacked([stacked(line, 3) for line in results], 2), (batch, 2 * down, 2 * across, outputs))
+    squares = builder.stack([builder.stack(line, 3) for line in results], 2)
+    image = builder.reshape(squares, (batch, 2 * down, 2 * across, outputs))
     return builder.reshape(builder.slice(builder.slice(image, 1, 0, height), 2, 0, width), matmul.layout.shape)

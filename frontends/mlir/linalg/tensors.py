@@ -16,7 +16,6 @@ from toroid.dialects.index import ONE, ZERO, Expr, product
 from toroid.frontends.mlir.linalg.integers import Value, as_known, as_size, as_term, fitted
 from toroid.frontends.mlir.reader import Call, Registry
 from toroid.frontends.mlir.sizes import known_sizes
-from toroid.frontends.mlir.values import stacked
 
 reads = Registry()
 
@@ -73,7 +72,7 @@ def _splat(call: Call, value: Value, *sizes: Value) -> Term:
 def _from_elements(call: Call, *elements: Value) -> Term:
     if not elements:
         return call.graph.full(0, call.stated().dtype, call.shape)
-    return call.graph.reshape(stacked(call.graph, [as_term(call.graph, x) for x in elements], 0), call.shape)
+    return call.graph.reshape(call.graph.stack([as_term(call.graph, x) for x in elements], 0), call.shape)
 
 
 @reads("tensor.generate")

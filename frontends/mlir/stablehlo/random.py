@@ -10,7 +10,6 @@ from toroid.dialects.elem.term import Term
 from toroid.dialects.graph.builder import Unsupported, replaced
 from toroid.frontends.mlir.reader import Call, Registry
 from toroid.frontends.mlir.stablehlo.attributes import choice
-from toroid.frontends.mlir.values import stacked
 
 reads = Registry()
 
@@ -56,7 +55,7 @@ def _random_bits(call: Call, state: Term) -> list[Term]:
     if stated.dtype.size == 8:
         bits = low.cast(DType.U64) | high.cast(DType.U64) << 32
     else:
-        woven = graph.reshape(stacked(graph, [low, high], dim + 1), replaced(shape, dim, counts[dim] * 2))
+        woven = graph.reshape(graph.stack([low, high], dim + 1), replaced(shape, dim, counts[dim] * 2))
         bits = graph.slice(woven, dim, 0, sizes[dim])
     result = graph.reshape(bits.cast(stated.dtype), sizes if stated.sizes else ())
-    return [stacked(graph, [key, counter + total], 0), result]
+    return [graph.stack([key, counter + total], 0), result]
