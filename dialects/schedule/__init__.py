@@ -345,20 +345,21 @@ class OnlineOp(Step):
 class PrefetchOp(Step):
     """At each point of an axis, ask for a part of an input or a result, in runs of so many elements.
 
-    `schedule.prefetch in1 at piece ahead slice elements 64`
+    `schedule.prefetch in1 at piece ahead slice elements 64 distance 2`
 
-    With `ahead`, the points share out all that the next point of that outer axis will touch. Without it, each asks for
-    the start of every row that it will touch itself.
+    With `ahead`, the points share out all that a later point of that outer axis will touch: the next, or the one at
+    that distance. Without it, each asks for the start of every row that it will touch itself.
     """
 
     name = "schedule.prefetch"
     UNLABELLED: ClassVar = "tensor"
-    DEFAULTS: ClassVar = {"ahead": ""}
-    POSITIVE: ClassVar = ("elements",)
+    DEFAULTS: ClassVar = {"ahead": "", "distance": 1}
+    POSITIVE: ClassVar = ("elements", "distance")
     tensor = prop_def(Name)
     at = prop_def(Name)
     ahead = prop_def(Name)
     elements = prop_def(Int)
+    distance = prop_def(Int)
 
 
 @irdl_op_definition

@@ -17,10 +17,13 @@ Bounds = tuple[Expr | None, Expr | None]
 Span = tuple[int, int]
 
 _DEEPEST = 8
+_DEEPEST_SPAN = 48
 
 
 def lies_within(value: SSAValue, extent: Expr) -> bool:
     """Whether `0 <= value < extent` follows from the value's own nest."""
+    if (span := IntegerSpans().of(value)) is not None and span[0] >= 0 and Ranges().proves(extent - 1 - span[1]):
+        return True
     low, high = bounds(value, through_loads=False)
     return low is not None and high is not None and Ranges().proves(low) and Ranges().proves(extent - 1 - high)
 
@@ -63,28 +66,32 @@ class IntegerSpans:
     def __init__(self) -> None:
         self._known: dict[SSAValue, Span | None] = {}
 
-    def of(self, value: SSAValue) -> Span | None:
+    def of(self, value: SSAValue, depth: int = 0) -> Span | None:
         if value not in self._known:
-            dtype, span = dtype_of(value), self._computed(value)
+            dtype, span = dtype_of(value), self._computed(value, depth + 1) if depth < _DEEPEST_SPAN else None
             # Every float of two bytes or more has these integers.
             low, high = (-256, 256) if dtype.is_float else (int(dtype.lowest), int(dtype.highest))
             fits = span is not None and low <= span[0] and span[1] <= high and (dtype.size > 1 or not dtype.is_float)
             self._known[value] = span if fits else None if dtype.is_float else (low, high)
         return self._known[value]
 
-    def _computed(self, value: SSAValue) -> Span | None:
+    def _computed(self, value: SSAValue, depth: int) -> Span | None:
         """As if nothing wrapped or rounded."""
         if isinstance(op := value.owner, elem.ConstantOp):
             is_whole = float(op.value).is_integer() and repr(op.value) != "-0.0"
             return (int(op.value), int(op.value)) if is_whole else None
         if isinstance(op, loop.IfOp):
             at = op.results.index(value)
-            return self._either([yielded(region.block)[at] for region in op.regions])
+            return self._either([yielded(region.block)[at] for region in op.regions], depth)
         if not isinstance(op, elem.ApplyOp):
             return None
-        match op.FUNCTION.name, [self.of(operand) for operand in op.operands]:
+        match op.FUNCTION.name, [self.of(operand, depth) for operand in op.operands]:
+            case "lt", [(a, _), (_, d)] if a >= d:
+                return 0, 0
+            case "select", [(0, 0), _, otherwise]:
+                return otherwise
             case "select", _:
-                return self._either(op.operands[1:])
+                return self._either(op.operands[1:], depth)
             case "cast", [span]:
                 return span
             case "add", [(a, b), (c, d)]:
@@ -99,6 +106,6 @@ class IntegerSpans:
                 return 0, d - 1
         return None
 
-    def _either(self, values: Sequence[SSAValue]) -> Span | None:
-        spans = [span for span in map(self.of, values) if span is not None]
+    def _either(self, values: Sequence[SSAValue], depth: int) -> Span | None:
+        spans = [span for value in values if (span := self.of(value, depth)) is not None]
         return (min(low for low, _ in spans), max(high for _, high in spans)) if len(spans) == len(values) else None

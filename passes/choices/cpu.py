@@ -112,9 +112,7 @@ class CpuChoices:
         """
         lanes = self.target.vector_bytes // shape.element_bytes
         is_far = shape.batch * shape.n * shape.k * weight_bytes >= self.target.l2_bytes // 4
-        bypassed = ("matmul_blocking", "packs_ahead", "vector_widths", "work_per_program")
-        is_steered = any(getattr(type(self), name) is not getattr(CpuChoices, name) for name in bypassed)
-        if shape.m > (8 if frozen else 16) or shape.k < 8 * lanes or not is_far or is_steered:
+        if shape.m > (8 if frozen else 16) or shape.k < 8 * lanes or not is_far or self._is_steered:
             return None
         rows = min(range(1, 7), key=lambda rows: _ceildiv(shape.m, rows) * (rows + 1))
         fitting = (n for n in (4, 3, 2) if (rows + 1) * n < self.target.vector_registers and shape.n % n == 0)
@@ -122,6 +120,29 @@ class CpuChoices:
         vectors = max(n for n in (1, 2, 4) if n == 1 or (rows * streams * n <= 8 and shape.k >= 8 * n * lanes))
         columns = max(shape.batch * shape.n // (4 * streams * self.target.cores), 1)
         return StreamTile(rows, streams, vectors * lanes, min(1 << columns.bit_length() - 1, 2 * lanes))
+
+    def turns_squares(self, shape: MatmulShape, weight_bytes: int) -> bool:
+        """Whether to transpose a right operand in registers, if its terms lie along memory and are too few to stream.
+
+        Like `stream_tile`, it gives way to the methods that steer the other schedules.
+        """
+        lanes = self.target.vector_bytes // shape.element_bytes
+        has_squares = shape.k % lanes == 0 and shape.k < 8 * lanes and shape.n >= lanes >= 8
+        return has_squares and shape.m <= min(2 * weight_bytes, lanes // 2) and not self._is_steered
+
+    def unpacked_rows(self, shape: MatmulShape) -> int:
+        """How many rows share each unpacking of weights in registers. Zero unpacks them once, into a local."""
+        bands = _ceildiv(shape.m, 3 * self.target.vector_registers // 16)
+        return _ceildiv(shape.m, bands) if bands <= 2 and not self._is_steered else 0
+
+    def stream_distance(self) -> int:
+        """How many bytes ahead to prefetch a right operand that is read once, from front to back."""
+        return 8192
+
+    @property
+    def _is_steered(self) -> bool:
+        bypassed = ("matmul_blocking", "packs_ahead", "vector_widths", "work_per_program")
+        return any(getattr(type(self), name) is not getattr(CpuChoices, name) for name in bypassed)
 
     def vector_panel(self, weight_bits: int, element_bytes: int) -> int:
         """How wide the panels of a frozen matrix are, if one row is multiplied with it. Zero leaves it where it lies.

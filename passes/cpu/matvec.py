@@ -1,17 +1,18 @@
 """The CPU's schedules for a product of one row, or a few, with a large matrix, as in generating a token.
 
-Memory sets the pace, so the weights are read once and unpacked in registers. A core fetches several distant streams
-faster than one, with or without prefetch instructions.
+Memory sets the pace, so the weights are read once and unpacked in registers. Where they are read in place, a core
+fetches several distant streams faster than one, with or without prefetch instructions.
 """
 
 from __future__ import annotations
 
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
+from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
-from toroid.passes.analysis.contractions import Product, address_of, plain_load
+from toroid.passes.analysis.contractions import Product, address_of, plain_load, runs_along
 from toroid.passes.choices import Choices, StreamTile
 from toroid.passes.steps.draft import Draft
 
@@ -20,32 +21,70 @@ _LONGEST_WORD = 16
 _NAMES = "stream place left column slice terms band row sums"
 
 
-def stream_panels(draft: Draft, choices: Choices) -> None:
-    """Write the steps for a product whose weights `pack` has put several to a word, if the nest is one."""
-    product = Product.with_columns(draft.op)
-    if product is None or (width := product.panel()) is None or plain_load(product.op.rhs.block) is not None:
-        return
-    loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
-    runs = sorted(
-        {
-            call.right.constant or 1
-            for load in loads
-            for call in address_of(load).calls()
-            if call.left.name == product.k.name
-        }
-    )
+def is_streamed(nest: loop.NestOp, entry: Entry, choices: Choices) -> bool:
+    """Whether one of these schedules should take the place of the blocked product."""
+    return any(test(nest, entry, choices) for test in (_unpacked_rows, stream_tile, _turns_squares))
+
+
+def stream(draft: Draft, choices: Choices) -> None:
+    """Write the steps of the first schedule that suits the nest, if any does."""
+    for write in (_stream_panels, _stream_rows, _stream_squares):
+        if draft.is_untouched:
+            write(draft, choices)
+
+
+def _unpacked_rows(nest: loop.NestOp, entry: Entry, choices: Choices) -> int:
+    """How many rows share each unpacking, if `pack` has put the weights several to a word. Else zero."""
+    product = Product.with_columns(nest)
+    if product is None or product.panel() is None or plain_load(product.op.rhs.block) is not None:
+        return 0
+    runs = _all_runs(product)
     if not runs or runs[0] > _LONGEST_WORD or runs[-1] % runs[0]:
+        return 0
+    if not product.op.rows.data:
+        return 1
+    is_free = product.m.extent.constant and not target_of(entry.func).batch_invariant
+    return choices.unpacked_rows(product.shape(entry)) if is_free else 0
+
+
+def _stream_panels(draft: Draft, choices: Choices) -> None:
+    product = Product.with_columns(draft.op)
+    if product is None or not (height := _unpacked_rows(draft.op, draft.program.entry, choices)):
         return
-    panel, column, group, terms, word, term = draft.fresh("panel", "column", "group", "terms", "word", "term")
+    width, runs = product.panel() or 0, _all_runs(product)
+    loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
+    panel, column, group, terms, word, term, band, row = draft.fresh(
+        "panel", "column", "group", "terms", "word", "term", "band", "row"
+    )
     with draft.attempt():
         draft.split(product.n.name, width, panel, column)
         draft.split(product.k.name, runs[-1], group, terms)
         draft.split(terms, runs[0], word, term)
+        if product.op.rows.data:
+            draft.split(product.m.name, height, band, row)
+            draft.reorder(*(axis.name for axis in product.batch), panel, band, row, column)
+            with draft.attempt():
+                draft.pad(row)
+            draft.vectorize(row, dim=1)
         draft.vectorize(column)
         if len(runs) > 1 and choices.scales_once(runs[-1]):
             with draft.attempt():
                 draft.distribute(group)
         draft.unroll(term)
+        for load in (load for load in loads if product.n.name in address_of(load).names):
+            for run in _runs(load, product.k):
+                axis = word if run == runs[0] else group
+                _prefetch(draft, choices, load, at=axis, run=width, ahead=axis, elements=width * run // runs[0])
+
+
+def _all_runs(product: Product) -> list[int]:
+    loads = (op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp))
+    return sorted({run for load in loads for run in _runs(load, product.k)})
+
+
+def _runs(load: loop.LoadOp, k: Axis) -> list[int]:
+    """The numbers of terms that its address counts in."""
+    return [call.right.constant or 1 for call in address_of(load).calls() if call.left.name == k.name]
 
 
 def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool = False) -> StreamTile | None:
@@ -66,8 +105,8 @@ def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool 
     return tile if tile is not None and product.n.extent % tile.streams == 0 else None
 
 
-def stream_rows(draft: Draft, choices: Choices) -> None:
-    """Write the steps, if the nest is such a product. Each lane along dimension 1 walks its own part of the matrix."""
+def _stream_rows(draft: Draft, choices: Choices) -> None:
+    """Each lane along dimension 1 walks its own part of the matrix."""
     product = Product.with_columns(draft.op)
     if product is None or (tile := stream_tile(draft.op, draft.program.entry, choices)) is None:
         return
@@ -91,3 +130,44 @@ def stream_rows(draft: Draft, choices: Choices) -> None:
             draft.vectorize(row, dim=2)
         draft.vectorize(stream, dim=1)
         draft.vectorize(terms, tile.terms)
+
+
+def _turns_squares(nest: loop.NestOp, entry: Entry, choices: Choices) -> bool:
+    """Whether a product of a few rows has a right operand like the keys of a cache, best transposed in registers."""
+    product = Product.of(nest)
+    if product is None or not all(axis.extent.constant for axis in (product.m, product.k)):
+        return False
+    if target_of(entry.func).batch_invariant or not runs_along(product.op.rhs.block, product.k):
+        return False
+    _, weights, total = product.dtypes
+    return total.is_float and choices.turns_squares(product.shape(entry), weights.size)
+
+
+def _stream_squares(draft: Draft, choices: Choices) -> None:
+    """One loop shuffles, multiplies and prefetches."""
+    product = Product.of(draft.op)
+    if product is None or not _turns_squares(draft.op, draft.program.entry, choices):
+        return
+    load, terms = plain_load(product.op.rhs.block), product.k.extent.offset
+    assert load is not None
+    lanes = choices.target.vector_bytes // dtype_of(product.op.result).size
+    left, column, piece, term = draft.fresh("left", "column", "piece", "term")
+    grid = [*(axis.name for axis in product.batch), left]
+    with draft.attempt():
+        draft.split(product.n.name, lanes, left, column)
+        draft.split(product.k.name, lanes, piece, term)
+        draft.reorder(*grid, product.m.name, column)
+        draft.parallel(*grid)
+        draft.vectorize(product.m.name, dim=1)
+        draft.vectorize(column)
+        draft.use("dot", term, lanes)
+        _prefetch(draft, choices, load, at=piece, run=terms, ahead=left, elements=lanes * terms)
+
+
+def _prefetch(
+    draft: Draft, choices: Choices, load: loop.LoadOp, *, at: str, run: int, ahead: str, elements: int
+) -> None:
+    """The weights move on by so many elements with each point of `ahead`."""
+    if distance := choices.stream_distance() // (elements * dtype_of(load.result).size):
+        with draft.attempt():
+            draft.prefetch(draft.name_of(load), at, run, ahead, distance)

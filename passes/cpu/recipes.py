@@ -10,7 +10,7 @@ from toroid.passes.analysis.contractions import Product
 from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.context import remark, supports
 from toroid.passes.cpu.matmul import ProductShape, blockable, schedule_product
-from toroid.passes.cpu.matvec import stream_panels, stream_rows, stream_tile
+from toroid.passes.cpu.matvec import is_streamed, stream
 from toroid.passes.cpu.planner import Planner
 from toroid.passes.cpu.strips import stream_columns
 from toroid.passes.cpu.vectors import schedule_vectors
@@ -32,10 +32,8 @@ class Recipe:
     def write(self, draft: Draft, choices: Choices) -> None:
         if draft.is_untouched and draft.op.has_inner_contraction():
             stream_columns(draft, choices)
-        if draft.is_untouched and self.configuration == "planned":
-            stream_panels(draft, choices)
-        if draft.is_untouched and self.configuration == "planned":
-            stream_rows(draft, choices)
+        if self.configuration == "planned":
+            stream(draft, choices)
         if isinstance(self.configuration, MatmulBlocking):
             if _block_products(draft, choices, self.configuration):
                 return
@@ -48,7 +46,7 @@ class Recipe:
 def recipes(site: Site) -> Iterator[Recipe]:
     """The best guess first."""
     nest, choices = site.nest, site.choices
-    if streams := stream_tile(nest, site.entry, choices) is not None:
+    if streams := is_streamed(nest, site.entry, choices):
         yield Recipe("vectors", "planned")
     if supports(site.entry.func, "templates") and (product := blockable(nest)) is not None:
         shape = product.shape(site.entry)

@@ -168,8 +168,8 @@ class Steps:
         self._add(schedule.OnlineOp, axis=axis, by=by, as_=name)
         return self.axis(name)
 
-    def prefetch(self, tensor: str, at: str, elements: int, ahead: str = "") -> None:
-        self._add(schedule.PrefetchOp, tensor=tensor, at=at, ahead=ahead, elements=elements)
+    def prefetch(self, tensor: str, at: str, elements: int, ahead: str = "", distance: int = 1) -> None:
+        self._add(schedule.PrefetchOp, tensor=tensor, at=at, ahead=ahead, elements=elements, distance=distance)
 
     def launch(self, warps: int, stages: int = 1, team: int = 1) -> None:
         self._add(schedule.LaunchOp, warps=warps, stages=stages, team=team)

@@ -91,21 +91,47 @@ class HandPacked(torch.nn.Module):
         return x @ weights.flatten(1).T
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(24))
 def test_weights_unpacked_by_hand(seed):
     draw = random.Random(seed)
     layer, choices = HandPacked(draw), tiled_for(draw.choice(MACHINES))
-    x = whole_numbers(draw.choice([1, 1, 3, 20]), layer.terms)
+    x = whole_numbers(draw.choice([1, 1, 3, 7, 20]), layer.terms)
     check(layer, x, exact=True, freeze=seed % 4 > 0, choices=choices)
 
 
+@pytest.mark.parametrize("has_table", [False, True])
 @pytest.mark.parametrize("rows", [1, 20])
-def test_frozen_weights_stay_narrow(rows):
+def test_frozen_weights_stay_narrow(rows, has_table):
     pairs, scales = torch.randint(256, (64, 8, 16), dtype=torch.uint8), torch.rand(64, 8, 1).half()
+    table = torch.randn(16)
 
     def f(x):
-        return x @ ((torch.cat([pairs & 15, pairs >> 4], -1).float() - 8) * scales).flatten(1).T
+        levels = torch.cat([pairs & 15, pairs >> 4], -1)
+        return x @ ((table[levels.long()] if has_table else levels.float() - 8) * scales).flatten(1).T
 
     main = Entry(program(toroid.from_torch(f, [torch.ones(rows, 256)]), freeze=True).module).block
     kept = [layout_of(x) for op in main.ops if isinstance(op, host.PrepareOp) for x in op.results]
     assert 0 < sum(each.count.offset * each.dtype.size for each in kept) <= 1.2 * (pairs.nbytes + scales.nbytes)
+
+
+@pytest.mark.parametrize("count", [27, 28, 31])
+def test_the_top_bits_of_a_word_become_a_float(count):
+    words = torch.randint(-(1 << 31), 1 << 31, (150,), dtype=torch.int32)
+    check(lambda x: ((x >> count).float(), (x.long() >> count).float()), words, exact=True)
+
+
+@pytest.mark.parametrize("length", [1, 5, 16, 17])
+def test_a_short_table(length):
+    def f(table, at):
+        return table[at], table[at & 3] if length > 3 else table
+
+    table, at = torch.randn(length), torch.randint(-length, length, (150,))
+    check(f, table, at, exact=True)
+    at[77] = length
+    with pytest.raises(IndexError):
+        compiled(f)(table, at)
+
+
+def test_a_field_that_is_wider_than_its_table_is_checked():
+    with pytest.raises(IndexError):
+        compiled(lambda table, x: table[(x >> 4).long()])(torch.ones(15), torch.full((40,), 255, dtype=torch.uint8))

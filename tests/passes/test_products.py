@@ -202,6 +202,20 @@ def test_a_few_rows_read_large_weights_in_place(rows, columns, length, dtype):
     assert "kernel.dot" not in str(candidate.module) and torch.equal(candidate(*args), f(*args))
 
 
+@pytest.mark.parametrize("machine", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("rows", "keys", "length", "dtype"),
+    [(2, 16, 16, torch.float32), (3, 75, 48, torch.float32), (4, 130, 32, torch.bfloat16), (4, 33, 32, torch.float16)],
+)
+def test_a_few_rows_transpose_short_keys_in_registers(rows, keys, length, dtype, machine):
+    def f(q, k):
+        return (q @ k.mT).relu()
+
+    args = whole_numbers(3, rows, length, dtype=dtype, below=2), whole_numbers(3, keys, length, dtype=dtype, below=2)
+    candidate = toroid.compile(toroid.from_torch(f, args), choices=tiled_for(machine))
+    assert "kernel.scratch" not in str(candidate.module) and torch.equal(candidate(*args), f(*args))
+
+
 def test_an_overridden_blocking_is_obeyed_for_a_few_rows():
     class Blocks(toroid.Choices):
         def matmul_blocking(self, shape):

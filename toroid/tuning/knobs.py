@@ -21,7 +21,7 @@ from toroid.strategies import Settings, Value
 
 V = TypeVar("V", bound=Value)
 
-_NUMBERS = ("by", "lanes", "chunk", "elements", "pieces", "columns", "rows")
+_NUMBERS = ("by", "lanes", "chunk", "elements", "distance", "pieces", "columns", "rows")
 _OPTIONAL = (schedule.PrefetchOp, schedule.UnrollOp, schedule.PadOp, schedule.DistributeOp, schedule.StoreIntoOp)
 _MOST_LANES = 128
 

@@ -96,6 +96,21 @@ def print_kernel(
 _listed = ", ".join
 
 
+def _levels(op: elem.ApplyOp) -> Sequence[int]:
+    """What the low four bits stand for, if the op makes a float of a field that has been shifted down to them."""
+    shift = op.operands[0].owner
+    if op.FUNCTION.name != "cast" or dtype_of(op.result) is not DType.F32:
+        return ()
+    while isinstance(shift, elem.ApplyOp) and shift.FUNCTION.name == "cast" and dtype_of(shift.result) is DType.I32:
+        shift = shift.operands[0].owner
+    if not isinstance(shift, elem.ApplyOp) or shift.FUNCTION.name != "shr":
+        return ()
+    count = shift.operands[1].owner
+    if not isinstance(count, elem.ConstantOp) or not 28 <= count.value < 32:
+        return ()
+    return {DType.I32: [*range(8), *range(-8, 0)], DType.U32: range(16)}.get(dtype_of(shift.result), ())
+
+
 class _KernelPrinter:
     def __init__(self, function: Function, target: Target) -> None:
         self.function, self.target = function, target
@@ -166,6 +181,9 @@ class _KernelPrinter:
         if math.prod(shape) > MAX_LANES:
             raise CompileError(f"{op.name}: on a CPU a tile has at most {MAX_LANES} lanes", op)
         match op:
+            case elem.ApplyOp() if self.vectors.avx512 and (levels := _levels(op)):
+                table = vectors.numbers(levels, DType.F32)
+                return [Tile(shape, [vectors.looked_up(table, row) or row.cast(DType.F32) for row in operands[0].rows])]
             case elem.ApplyOp():
                 rows = zip(*(tile.rows for tile in operands), strict=True)
                 return [Tile(shape, [vectors.apply(op.FUNCTION.name, row, dtype_of(op.result)) for row in rows])]
@@ -212,16 +230,16 @@ class _KernelPrinter:
 
     def _memory(self, op: kernel.Access | kernel.BlockLoadOp) -> Memory:
         base, dtype = self.buffers[op.buffer], dtype_of(op.buffer)
-        return Memory(self.vectors, self.names, base, dtype, op.shape, *op.address())
+        return Memory(self.vectors, self.names, base, dtype, op.shape, *op.address(), layout_of(op.buffer).span)
 
     def _prefetch(self, op: kernel.PrefetchOp) -> None:
-        """For reading, into the second level of cache."""
-        size = dtype_of(op.buffer).size
+        """For reading. Zen streams a third faster into the first level of cache, and others take the second."""
+        size, locality = dtype_of(op.buffer).size, "3" if self.target.cpu.startswith("znver") else "2"
         pointer, step = self.buffers[op.buffer], self.scalar(op.step.data * size)
         for offset in [self.scalar(op.at.data * size), *[step] * (op.lines.data - 1)]:
             pointer = self.function.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
             self.function.call(
-                "void", "@llvm.prefetch.p0", [("ptr", pointer), ("i32", "0"), ("i32", "2"), ("i32", "1")]
+                "void", "@llvm.prefetch.p0", [("ptr", pointer), ("i32", "0"), ("i32", locality), ("i32", "1")]
             )
 
     def _regrouped(self, registers: Sequence[str], values: Sequence[SSAValue]) -> list[Tile]:

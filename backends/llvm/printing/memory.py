@@ -64,6 +64,8 @@ class Memory:
     shape: TileShape
     offset: Expr
     conditions: Sequence[Expr]
+    span: Expr
+    """How many elements the whole buffer has."""
 
     def load(self) -> Tile:
         if (columns := self._by_columns()) is not None:
@@ -195,7 +197,16 @@ class Memory:
         mask = row.mask(self.conditions)
         if stride == 0 and (mask is None or width_of(mask) == 1):
             return vectors.splat(self._read(self._first(row), 1, mask), width)
-        return self._gather(row, mask)
+        return self._from_table(row, mask) or self._gather(row, mask)
+
+    def _from_table(self, row: Row, mask: Term | None) -> Term | None:
+        """One shuffle, if the whole buffer fits in a register."""
+        vectors, length = self.vectors, self.span.constant or 0
+        if self.dtype is not DType.F32 or not 0 < length <= 16 or not vectors.avx512 or row.width < 16:
+            return None
+        table = self._read(self.base, 16, vectors.numbers([at < length for at in range(16)], DType.BOOL))
+        value = vectors.looked_up(table, vectors.splat(row.value(self.offset), row.width).cast(DType.I32))
+        return value if value is None or mask is None else mask.select(value, 0)
 
     def _gather(self, row: Row, mask: Term | None) -> Term:
         """A load for each lane. Gather instructions are no faster on AMD, and microcode has made Intel's far slower."""

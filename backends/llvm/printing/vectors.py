@@ -130,22 +130,33 @@ class Vectors:
         return Term(self, result.value, own) if function in _NEVER_ROUNDS else result.cast(own)
 
     def scaled(self, x: Term, exponent: Term) -> Term | None:
-        lanes, width = 64 // x.dtype.size, width_of(x)
+        def scale(x: Term, exponent: Term) -> Term:
+            name = f"@llvm.x86.avx512.mask.scalef.{'ps' if x.dtype is DType.F32 else 'pd'}.512"
+            all_lanes, usual_rounding = (f"i{width_of(x)}", "-1"), ("i32", "4")
+            arguments = [typed(x), typed(exponent), typed(x), all_lanes, usual_rounding]
+            return self.term(self.function.call(type_of(x), name, arguments), x.dtype, width_of(x))
+
+        return self._in_avx512(scale, x, exponent)
+
+    def looked_up(self, table: Term, index: Term) -> Term | None:
+        """One of sixteen floats, by the low four bits of an index of 32."""
+
+        def permute(index: Term) -> Term:
+            name = "@llvm.x86.avx512.permvar.sf.512"
+            return self.term(self.function.call(type_of(table), name, [typed(table), typed(index)]), table.dtype, 16)
+
+        return self._in_avx512(permute, index)
+
+    def _in_avx512(self, instruction: Callable[..., Term], *operands: Term) -> Term | None:
+        """A register at a time. None if the processor lacks them, or the operands can't be halved into them."""
+        lanes, width = 64 // operands[0].dtype.size, width_of(operands[0])
         if not self.avx512 or width % lanes or (width // lanes).bit_count() != 1:
             return None
-        if width > lanes:
-            halves = [range(start, start + width // 2) for start in (0, width // 2)]
-            low, high = (self.scaled(self.shuffle(x, None, at), self.shuffle(exponent, None, at)) for at in halves)
-            return None if low is None else self.shuffle(low, high, range(width))
-        name = f"@llvm.x86.avx512.mask.scalef.{'ps' if lanes == 16 else 'pd'}.512"
-        arguments = [
-            typed(x),
-            typed(exponent),
-            typed(x),
-            (f"i{lanes}", "-1"),
-            ("i32", "4"),
-        ]  # all lanes, usual rounding
-        return self.term(self.function.call(type_of(x), name, arguments), x.dtype, width)
+        if width == lanes:
+            return instruction(*operands)
+        halves = [range(start, start + width // 2) for start in (0, width // 2)]
+        low, high = (self._in_avx512(instruction, *(self.shuffle(x, None, at) for x in operands)) for at in halves)
+        return None if low is None else self.shuffle(low, high, range(width))
 
     def loop(self, state: Sequence[Term], running: Term, step: Callable[..., Any]) -> Sequence[Term]:
         carried = [*state, running]

@@ -38,3 +38,29 @@ schedule.nest "y" {
   // expected-error@+1 {{j does not lie outside i}}
   schedule.prefetch in0 at i ahead j elements 16
 }
+
+// -----
+
+// All the lanes of an outer axis are asked for, some points ahead.
+// CHECK-LABEL: @main
+// CHECK: loop.prefetch %x at [j + 3, 0] elements 16 each j
+func.func @main(%x: !graph.tensor<f32[n, 16]>) -> !graph.tensor<f32[16]> {
+  %y = graph.reduce %x kind add dims [0] : f32[16]
+  func.return %y : !graph.tensor<f32[16]>
+}
+schedule.nest "y" {
+  schedule.vectorize i
+  schedule.prefetch in0 at j ahead j elements 16 distance 3
+}
+
+// -----
+
+// Refused: a distance along no axis.
+func.func @main(%x: !graph.tensor<f32[5, 10]>) -> !graph.tensor<f32[5, 10]> {
+  %y = elem.exp %x
+  func.return %y : !graph.tensor<f32[5, 10]>
+}
+schedule.nest "y" {
+  // expected-error@+1 {{a distance is along the axis that 'ahead' names}}
+  schedule.prefetch in0 at i elements 16 distance 2
+}
