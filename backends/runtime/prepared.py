@@ -34,7 +34,10 @@ def shared(arrays: Arrays, result: Any, sources: Sequence[Any]) -> Any:
 
 class _Kept(NamedTuple):
     results: list[Any]
-    stamps: list[object]
+    stamps: Sequence[object]
+    starts: list[Any]
+    """Windows on the watched bytes. They may be read only while the addresses among the stamps hold."""
+    seen: bytes
     watchers: list[weakref.ref[Any]]
 
 
@@ -50,9 +53,8 @@ class Prepared:
 
     def __call__(self, arrays: Arrays, operands: Sequence[Any], sizes: dict[str, int]) -> list[Any]:
         key, addresses = (id(arrays), *map(id, operands)), list(map(arrays.address, operands))
-        stamps = [*addresses, *map(arrays.version, operands), *map(ctypes.string_at, addresses, self._lengths)]
-        kept = self._kept.get(key)
-        if kept is None or kept.stamps != stamps:
+        stamps, kept = [*addresses, *map(arrays.version, operands)], self._kept.get(key)
+        if kept is None or kept.stamps != stamps or b"".join(kept.starts) != kept.seen:
             owner = weakref.ref(self)
 
             def forget(_: object) -> None:
@@ -60,5 +62,8 @@ class Prepared:
                     alive._kept.pop(key, None)
 
             watchers = [weakref.ref(x, forget) for x in operands]
-            kept = self._kept[key] = _Kept(self._prepare(arrays, operands, sizes), stamps, watchers)
+            spans = zip(self._lengths, addresses, strict=True)
+            starts = [(ctypes.c_char * length).from_address(address) for length, address in spans if length]
+            seen = b"".join(starts)
+            kept = self._kept[key] = _Kept(self._prepare(arrays, operands, sizes), stamps, starts, seen, watchers)
         return kept.results

@@ -151,6 +151,13 @@ class CpuChoices:
         """
         return 4 * self.target.vector_bytes // element_bytes if weight_bits < 8 else 0
 
+    def copies_weights(self, frozen_bytes: int) -> bool:
+        """Whether a model of this size keeps its weights of a byte or more in panels too, which doubles their memory.
+
+        Without the copy, a product of 32 rows takes up to a fifth longer, and one of 128 some 5%.
+        """
+        return frozen_bytes <= 1 << 30
+
     def scales_once(self, group: int) -> bool:
         """Whether to `distribute` a scale that so many weights share. It changes how the product rounds."""
         return group >= 8

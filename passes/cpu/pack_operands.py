@@ -6,6 +6,7 @@
 
 A frozen operand is packed whenever that helps, since `hoist-frozen` then does it only once. So is one that a dot
 instruction will take. If that one is large and not frozen, the operands are commuted first, and the smaller is packed.
+Where `Choices.copies_weights` says no, only weights of under a byte count as frozen.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ from toroid.passes.analysis.nests import names_used
 from toroid.passes.choices import Choices, MatmulShape
 from toroid.passes.context import choices_of, supports
 from toroid.passes.cpu.matvec import stream_tile
-from toroid.passes.loop.hoist_frozen import frozen_tensors
+from toroid.passes.loop.hoist_frozen import frozen_tensors, weight_bytes
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.pack import digits_of, is_packed
 from toroid.passes.steps.program import Program
@@ -43,20 +44,25 @@ class PackOperands(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         scheduler = Scheduler(ctx, op, self.name)
-        scheduler.run(partial(_choose, choices_of(ctx, op), frozen_tensors(scheduler.entry)))
+        choices, entry = choices_of(ctx, op), scheduler.entry
+        scheduler.run(partial(_choose, choices, frozen_tensors(entry), choices.copies_weights(weight_bytes(entry))))
 
 
-def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None:
+def _choose(choices: Choices, frozen: Container[SSAValue], copies: bool, draft: Draft) -> None:
     entry, product = draft.program.entry, Product.with_columns(draft.op)
     if product is None or not supports(draft.op, "templates"):
         return
-    shape, once = product.shape(entry), _is_frozen(product, frozen, entry)
+
+    def is_kept(product: Product) -> bool:
+        return _is_frozen(product, frozen, entry) and (copies or _fewest_bits(product) < 8)
+
+    shape, once = product.shape(entry), is_kept(product)
     if not once and _gains_from_commuting(product, shape, choices, draft.program):
         draft.commute(product.k.name)
         product = replace(product, m=product.n, n=product.m)
-        shape, once = product.shape(entry), _is_frozen(product, frozen, entry)
+        shape, once = product.shape(entry), is_kept(product)
     blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
-    bits = min((part.bits for part in narrow_parts(product) if part.group == 1), default=64) if once else 64
+    bits = _fewest_bits(product) if once else 64
     if blocking is None or stream_tile(draft.op, entry, choices, once) is not None:
         if not once:
             return
@@ -76,6 +82,10 @@ def _choose(choices: Choices, frozen: Container[SSAValue], draft: Draft) -> None
     if columns and (depth > (product.panels() or (0, 1))[1] or not is_packed(product, columns)):
         with draft.attempt():
             draft.pack(product.k.name, columns, depth)
+
+
+def _fewest_bits(product: Product) -> int:
+    return min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
 
 
 def _is_frozen(product: Product, frozen: Container[SSAValue], entry: Entry) -> bool:

@@ -6,13 +6,14 @@
 
 It does nothing unless `main` itself is marked `toroid.frozen`. Literals and iotas count as frozen too.
 Each large weight has a call of its own, so that a copy that another compilation holds is found before the next is made.
+Where `Choices.copies_weights` says no, panels of whole weights stay in `main`, and last only for their product.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -25,7 +26,9 @@ from toroid.dialects import graph, loop
 from toroid.dialects.core.entry import VERSION, Entry, build_module
 from toroid.dialects.core.subprograms import subprograms_of
 from toroid.dialects.core.types import layout_of
+from toroid.passes.analysis.contractions import Product, plain_load
 from toroid.passes.analysis.nests import names_used
+from toroid.passes.context import choices_of
 from toroid.passes.cse import structure
 from toroid.passes.loop.fusion_cost import bytes_of
 from toroid.passes.rewriting import erase, insert_before, tensors_read
@@ -44,6 +47,8 @@ class HoistFrozen(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         entry = Entry(op)
         frozen = frozen_tensors(entry)
+        if not choices_of(ctx, op).copies_weights(weight_bytes(entry)):
+            frozen -= {tensor for tensor in frozen if _is_panels(tensor, frozen)}
         hoisted = [each for each in entry.block.ops if each.results and each.results[0] in frozen]
         if all(isinstance(each, graph.LiteralOp) for each in hoisted):
             return
@@ -116,6 +121,25 @@ def frozen_tensors(entry: Entry) -> set[SSAValue]:
             if modest and names_used(op).isdisjoint(entry.sizes) and all(map(_is_only_loaded, op.results)):
                 frozen.update(op.results)
     return frozen
+
+
+def weight_bytes(entry: Entry) -> int:
+    """Of the frozen arguments and the literals."""
+    literals = [op.result for op in entry.block.ops if isinstance(op, graph.LiteralOp)]
+    return sum(bytes_of(x, entry) for x in (*entry.frozen, *literals))
+
+
+def _is_panels(tensor: SSAValue, frozen: Container[SSAValue]) -> bool:
+    """Whether `pack` has made it of whole weights, for products that run in every call."""
+
+    def is_operand(load: Operation) -> bool:
+        nest = next(op for op in loop.enclosing(load) if isinstance(op, loop.NestOp))
+        product = Product.with_columns(nest)
+        is_read = product is not None and plain_load(product.op.rhs.block) is load and product.panel() is not None
+        return is_read and nest.results[0] not in frozen
+
+    users = [use.operation for use in tensor.uses]
+    return isinstance(tensor.owner, loop.NestOp) and all(isinstance(x, loop.LoadOp) and is_operand(x) for x in users)
 
 
 def _is_only_loaded(tensor: SSAValue) -> bool:

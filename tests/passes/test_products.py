@@ -144,6 +144,22 @@ def test_frozen_instances_of_one_class_keep_their_own_weights(caplog):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("copies", [False, True])
+@pytest.mark.parametrize(("rows", "dtype"), [(40, torch.float32), (2000, torch.float32), (40, torch.bfloat16)])
+def test_a_large_frozen_model_keeps_no_second_copy_of_its_weights(rows, dtype, copies):
+    class Limit(toroid.Choices):
+        def copies_weights(self, frozen_bytes):
+            assert frozen_bytes == weights.nbytes
+            return copies
+
+    def f(x):
+        return F.linear(x, weights)
+
+    x, weights = whole_numbers(rows, 64, dtype=dtype, below=2), whole_numbers(128, 64, dtype=dtype, below=2)
+    candidate = toroid.compile(toroid.from_torch(f, [x]), freeze=True, choices=Limit(toroid.Target.named("znver4")))
+    assert ("host.prepare" in str(candidate.module)) == copies and torch.equal(candidate(x), f(x))
+
+
 def test_freezing_leaves_only_the_work_on_the_input():
     block, x = Block().eval(), torch.randn(2, 3, 10, 9)
     frozen = program(toroid.from_torch(block, [x]), freeze=True)
