@@ -51,10 +51,10 @@ def narrow_parts(product: Product) -> list[Part]:
 
     @cache
     def parts_of(value: SSAValue) -> frozenset[Part]:
-        exprs = _exprs(needed_ops(block, [value]))
+        exprs = exprs_in(needed_ops(block, [value]))
         if all(product.n.name not in expr.names for expr in exprs):
             return frozenset()
-        own = frozenset([_part(value, spans.of(value), _group(exprs, product.k))])
+        own = frozenset([_part(value, spans.of(value), run_of_equals(exprs, product.k))])
         if not (inputs := _inputs(block, value)):
             return own
         return min(own, frozenset().union(*map(parts_of, inputs)), key=_bits_per_term)
@@ -73,11 +73,11 @@ def needed_ops(block: Block, values: Iterable[SSAValue], given: Iterable[SSAValu
         if binds or not (wanted - known).isdisjoint(op.results):
             found.append(op)
             wanted.update(operand for inner in op.walk() for operand in inner.operands)
-            names.update(name for expr in _exprs([op]) for name in expr.names)
+            names.update(name for expr in exprs_in([op]) for name in expr.names)
     return found[::-1]
 
 
-def _exprs(ops: Iterable[Operation]) -> list[Expr]:
+def exprs_in(ops: Iterable[Operation]) -> list[Expr]:
     return [expr for op in ops for inner in op.walk() if isinstance(inner, Op) for expr in inner.exprs()]
 
 
@@ -89,7 +89,8 @@ def _inputs(block: Block, value: SSAValue) -> list[SSAValue]:
     return list(op.operands) if isinstance(op, elem.ApplyOp) else []
 
 
-def _group(exprs: list[Expr], k: Axis) -> int:
+def run_of_equals(exprs: list[Expr], k: Axis) -> int:
+    """For how many neighbouring points of an axis the expressions stay the same. Zero is all of them."""
     if not (moving := [expr for expr in exprs if k.name in expr.names]):
         return 0
     divisors = {call.right.constant or 1 for expr in moving for call in expr.calls() if call.divides}

@@ -26,6 +26,7 @@ from toroid.passes.analysis.nests import op_cost
 from toroid.passes.choices import MatmulBlocking
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.cpu.planner import Planner, Vector
+from toroid.passes.loop.fusion_cost import bytes_of
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.program import Program
 
@@ -87,8 +88,11 @@ class ProductShape:
 
     @cached_property
     def streamed(self) -> loop.LoadOp | None:
-        """The load of the right operand, if it is worth prefetching."""
+        """The load of the right operand, or of its largest packed part, if it is worth prefetching."""
         product, load = self.product, plain_load(self.product.op.rhs.block)
+        if load is None and product.panel():
+            loads = (op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp))
+            load = max(loads, key=lambda op: bytes_of(op.source, self.entry))
         if load is None or loop.is_internal(load.source) or not isinstance(product.owner, loop.NestOp):
             return None
         return (

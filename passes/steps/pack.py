@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -26,8 +27,8 @@ from toroid.dialects.core.types import TensorType, delinearised, dtype_of
 from toroid.dialects.elem.term import Term
 from toroid.dialects.index import ONE, ZERO, Expr
 from toroid.passes.analysis.contractions import Product, address_of, before_widening, plain_load
-from toroid.passes.analysis.narrow_parts import Part, narrow_parts, needed_ops
-from toroid.passes.analysis.nests import names_used, typical_step
+from toroid.passes.analysis.narrow_parts import Part, exprs_in, narrow_parts, needed_ops, run_of_equals
+from toroid.passes.analysis.nests import typical_step
 from toroid.passes.loop.builder import NestBuilder, index_of
 from toroid.passes.loop.copier import Copier
 from toroid.passes.rewriting import erase, insert_before
@@ -91,10 +92,11 @@ class _Panels:
     columns: int
     depth: int
 
-    @property
-    def batch(self) -> list[Axis]:
-        used = names_used(self.product.op.rhs)
-        return [axis for axis in self.product.batch if axis.name in used]
+    @cached_property
+    def batch(self) -> dict[Axis, int]:
+        """The axes that the operand depends on, and how many neighbours share it, as grouped heads share their keys."""
+        exprs = exprs_in(self.product.op.rhs.block.ops)
+        return {axis: run for axis in self.product.batch if (run := run_of_equals(exprs, axis))}
 
     @property
     def terms_in_line(self) -> int:
@@ -104,7 +106,8 @@ class _Panels:
     def written(self, entry: Entry) -> loop.NestOp:
         product, part, batch = self.product, self.part, self.batch
         lines = product.k.extent.ceildiv(self.terms_in_line) if self.terms_in_line else ONE
-        shape = [*(axis.extent for axis in batch), product.n.extent.ceildiv(self.columns), lines, Expr.of(self.columns)]
+        shape = [axis.extent.ceildiv(run) for axis, run in batch.items()]
+        shape += [product.n.extent.ceildiv(self.columns), lines, Expr.of(self.columns)]
         # One axis runs over all the terms, so that a square tile of them can be transposed in registers.
         extents = [*shape[:-2], lines * self.depth, shape[-1]]
         shape += [Expr.of(self.depth)] * (self.depth > 1)
@@ -112,7 +115,7 @@ class _Panels:
         builder.location, index = product.op.location, index_of(builder.axes)
         outer, (panel, line, within) = index[: len(batch)], index[len(batch) :]
         names = {
-            **dict(zip((axis.name for axis in batch), outer, strict=True)),
+            **{axis.name: at * run for (axis, run), at in zip(batch.items(), outer, strict=True)},
             product.n.name: panel * self.columns + within,
         }
         first = line * (self.terms_in_line // self.depth)
@@ -149,7 +152,8 @@ class _Panels:
     def read(self, builder: NestBuilder, panels: SSAValue) -> SSAValue:
         part, column, term = self.part, Expr.of(self.product.n.name), Expr.of(self.product.k.name)
         line = term // self.terms_in_line if self.terms_in_line else ZERO
-        index = [*index_of(self.batch), column // self.columns, line, column % self.columns]
+        index = [Expr.of(axis.name) // run for axis, run in self.batch.items()]
+        index += [column // self.columns, line, column % self.columns]
         cell: Term = builder.term(builder.load(panels, index + [term % self.depth] * (self.depth > 1)))
         if part.per_cell > 1:  # to the top of the cell and down again, which keeps its sign if it has one
             spare = 8 * part.cell.size - part.bits

@@ -258,3 +258,13 @@ def test_grouped_heads_share_a_product(queries, each_target):
 
     q, k, v = torch.randn(2, 6, queries, 16), torch.randn(2, 2, 40, 16), torch.randn(2, 2, 40, 16)
     check(f, q, k, v, torch.rand(2, 6, queries, 40) < 0.7)
+
+
+@pytest.mark.parametrize("heads", [4, 5])
+def test_keys_that_heads_share_are_packed_once(heads):
+    def f(q, k):
+        return q @ k.repeat_interleave(3, 0)[:heads].mT
+
+    args = whole_numbers(heads, 1700, 16), whole_numbers(2, 48, 16)
+    candidate = toroid.compile(toroid.from_torch(f, args), choices=tiled_for("avx2"))
+    assert "f32[2, 3, 16, 16]" in str(candidate.module) and torch.equal(candidate(*args), f(*args))
