@@ -87,7 +87,7 @@ def toroid_step(model, sequences, **options):
 
     def step(function):
         torch._foreach_copy_(lengths, filled)
-        return function(tokens, past_key_values=cache).logits
+        return function(tokens, None, None, cache).logits  # the cache's keyword differs between versions
 
     lengths = [layer.cumulative_length for layer in cache.layers]
     filled = [torch.full_like(length, FILLED) for length in lengths]

@@ -93,7 +93,8 @@ def main() -> int:
     prompt = tokenizer(options.prompt, return_tensors="pt").input_ids
 
     def step(tokens: Tensor, cache: StaticCache) -> Tensor:
-        return model(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+        # The cache goes by position, since its keyword differs between versions of transformers.
+        return model(tokens, None, None, cache, logits_to_keep=1).logits.argmax(-1)
 
     compiled = torch.compile(step, backend="toroid", fullgraph=True, options={"fallback": "error", "freeze": True})
     torch._dynamo.maybe_mark_dynamic(prompt, 1)
