@@ -2,6 +2,19 @@
 
 from toroid.dialects.index.expr import ONE, ZERO, Atom, Call, Expr, ExprLike, maximum, minimum, product
 from toroid.dialects.index.ranges import Ranges
-from toroid.dialects.index.simplify import simplify
+from toroid.dialects.index.simplify import simplify, undivided
 
-__all__ = ["ONE", "ZERO", "Atom", "Call", "Expr", "ExprLike", "Ranges", "maximum", "minimum", "product", "simplify"]
+__all__ = [
+    "ONE",
+    "ZERO",
+    "Atom",
+    "Call",
+    "Expr",
+    "ExprLike",
+    "Ranges",
+    "maximum",
+    "minimum",
+    "product",
+    "simplify",
+    "undivided",
+]

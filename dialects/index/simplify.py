@@ -123,6 +123,16 @@ def nested_modulo(call: Call, ranges: Ranges) -> Expr | None:
     return None
 
 
+def undivided(condition: Expr, ranges: Ranges) -> Expr:
+    """The same condition, multiplied out if it compares a quotient: `i floordiv 6 < 3` is `i < 18`."""
+    for call in (atom for atom in condition.atoms() if isinstance(atom, Call) and atom.kind == "floordiv"):
+        (sign, rest), divisor = condition.split(call), call.right.constant or 0
+        if divisor > 0 and sign in (1, -1):
+            whole = sign * call.left + rest * divisor + (0 if sign == 1 else divisor - 1)
+            return undivided(whole, ranges) if _fits(whole, ranges) else condition
+    return condition
+
+
 def _fits(expr: Expr, ranges: Ranges) -> bool:
     """Whether it is certain to fit in a word, with room to spare."""
     return max(map(abs, ranges.interval(expr))) < _LARGEST

@@ -61,17 +61,23 @@ class Geometry:
         """Whether each group has too few outputs to be the columns of a product."""
         return bool(outputs.evaluate(self.graph.hints) < _FEWEST_CHANNELS * self.groups)
 
-    def _has_channels_last(self, weight: Shape) -> bool:
-        """For a direct convolution."""
-        outputs, inputs = (size.evaluate(self.graph.hints) for size in weight[:2])
-        return bool(inputs >= _FEWEST_SUMMED or (inputs == 1 and outputs == self.groups >= _FEWEST_CHANNELS))
+    def _has_channels_last(self, x: Term, weight: Shape) -> bool:
+        """For a direct convolution. A depthwise one does not repay transposing an argument that lies in rows."""
+        outputs, inputs, width = (size.evaluate(self.graph.hints) for size in (*weight[:2], shape_of(x)[-1]))
+        has_rows = (
+            isinstance(x.value, BlockArgument) and layout_of(x.value).strides[-1] == 1 and width >= _FEWEST_CHANNELS
+        )
+        is_depthwise = inputs == 1 and outputs == self.groups >= _FEWEST_CHANNELS
+        return bool(inputs >= _FEWEST_SUMMED or (is_depthwise and not has_rows))
 
     def _taps(self, x: Term, weight: Shape, places: Shape) -> Term:
         """`[batch, *places, output, *kernel, input]`, widened. The outputs of a group have the same taps."""
         graph, (outputs, inputs, *kernel), at = self.graph, weight, 1 + len(places)
         # A producer can write into the padding. An argument would be copied there, which is best done in cache.
         is_ready = isinstance(x.value, BlockArgument) and layout_of(x.value).strides[1] == 1
-        taps = self.windows(x, tuple(kernel), places, channels_last=self._has_channels_last(weight), whole=not is_ready)
+        taps = self.windows(
+            x, tuple(kernel), places, channels_last=self._has_channels_last(x, weight), whole=not is_ready
+        )
         taps = graph.reshape(taps, (*shape_of(taps)[:-1], self.groups, inputs))
         taps = _moved(graph, taps, rank_of(taps) - 2, at)
         apart = replaced(shape_of(taps), at, self.groups, outputs // self.groups)
@@ -81,7 +87,7 @@ class Geometry:
     def _direct(self, x: Term, weight: Term, places: Shape) -> Term:
         graph, shape, at = self.graph, shape_of(weight), 1 + len(places)
         filters, taps = _channels_last(graph, weight).cast(x.dtype.widened), self._taps(x, shape, places)
-        if not self._has_channels_last(shape):
+        if not self._has_channels_last(x, shape):
             return graph.reduce(_moved(graph, taps * filters, at, 1), "add", range(at + 1, rank_of(taps)))[0]
         if shape[1] == 1:
             filters = _moved(graph, graph.stored(_moved(graph, filters, 0, at)), at, 0)
@@ -169,7 +175,7 @@ class Geometry:
         gradient = _channels_last(graph, gradient)
         if self._is_direct(outputs):
             taps, at = self._taps(x, shape, tuple(places)), 1 + len(places)
-            gradient = _stored(graph, gradient, self._has_channels_last(shape)).cast(taps.dtype)
+            gradient = _stored(graph, gradient, self._has_channels_last(x, shape)).cast(taps.dtype)
             terms = taps * graph.broadcast(gradient, range(at + 1), shape_of(taps))
             # A sum for each image first, so that it stays in cache while every tap reads it.
             (each,) = graph.reduce(terms, "add", range(1, at))

@@ -195,6 +195,13 @@ class CpuChoices:
         heights = range(2, most + 1)
         return [height for height in heights if extent % height == 0] or list(heights[-1:])
 
+    def parts_images(self, shape: MatmulShape, length: int) -> bool:
+        """Whether a product's rows are taken an image of this length at a time, where its result runs along them.
+
+        The tails of each image cost less than scattering the result, unless the sum is far longer.
+        """
+        return length > 16 and shape.k <= 64 * length
+
     def packs_ahead(self, repeats: int, scrambled: bool) -> bool:
         """Whether a right operand gets a kernel of its own to pack it, where so many programs would each pack it."""
         return scrambled or repeats >= 4

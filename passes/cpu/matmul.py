@@ -21,9 +21,10 @@ from functools import cached_property
 from toroid.dialects import loop
 from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.types import dtype_of, layout_of
-from toroid.passes.analysis.contractions import Product, plain_load
-from toroid.passes.analysis.nests import op_cost
-from toroid.passes.choices import MatmulBlocking
+from toroid.dialects.index import Expr
+from toroid.passes.analysis.contractions import Product, plain_load, run_length
+from toroid.passes.analysis.nests import address, op_cost, ranges_of
+from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.cpu.planner import Planner, Vector
 from toroid.passes.loop.fusion_cost import bytes_of
@@ -40,6 +41,20 @@ _NAMES = "top rows left columns slice terms band row panel column piece term sum
 def blockable(owner: loop.Loop) -> Product | None:
     is_simple = not any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in owner.block.walk())
     return Product.of(owner) if is_simple else None
+
+
+def part_images(draft: Draft, choices: Choices) -> None:
+    """Make each image a product of its own, if a result runs along the rows only within one. Then squares store it."""
+    if not draft.is_untouched or (product := blockable(draft.op)) is None:
+        return
+    (name, rows), shape = product.m, product.shape(draft.program.entry)
+    for offset in (address(op, ranges_of(draft.op)) for op in draft.op.block.ops if isinstance(op, loop.StoreOp)):
+        length = run_length(offset, product.m) if offset.stride(name) is None else None
+        if length and offset.stride(product.n.name) != 1 and choices.parts_images(shape, length):
+            image, pixel = draft.fresh("image", "pixel")
+            with draft.attempt():
+                draft.factor(name, **{image: rows // length, pixel: Expr.of(length)})
+            return
 
 
 class ProductShape:

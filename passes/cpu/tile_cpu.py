@@ -31,6 +31,7 @@ from toroid.dialects.core.fields import count
 from toroid.passes import rewriting
 from toroid.passes.analysis.nests import work
 from toroid.passes.context import PassContext, choices_of, settings_of, supports
+from toroid.passes.cpu.matmul import part_images
 from toroid.passes.cpu.recipes import Recipe, recipes
 from toroid.passes.cpu.strips import pool_in_product
 from toroid.passes.cpu.versions import small_sizes, specialised, with_version
@@ -99,6 +100,8 @@ class _Tiling:
         if self.scheduler.fixes_order:
             settle_order(draft)
         if not is_complete(draft.taken) and count(nest.axes.data) != 0:
+            if stated is None and not self.templates:
+                part_images(draft, self.choices)
             with draft.estimate() as estimate:
                 way = self._best(draft, estimate, is_raced and stated is None)
             if isinstance(way, Recipe):

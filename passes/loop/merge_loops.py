@@ -9,7 +9,7 @@ The load becomes `%x[i floordiv 3, i mod 3]`. That is only notation: axes merge 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -19,12 +19,14 @@ from xdsl.passes import ModulePass
 from toroid.dialects import loop
 from toroid.dialects.core.fields import Axis, count
 from toroid.dialects.core.types import delinearised
-from toroid.dialects.index import Expr, Ranges, simplify
+from toroid.dialects.index import Expr, Ranges, simplify, undivided
 from toroid.passes.analysis.nests import evaluated_exprs, ranges_of
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.scheduler import Scheduler
 
 Groups = list[list[Axis]]
+
+_SHORT_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -53,23 +55,31 @@ def _groups(op: loop.Loop, ranges: Ranges) -> Groups:
     if len(axes) < 2 or count(axes) == 0:
         return [[axis] for axis in axes]
     exprs = evaluated_exprs(op, ranges)
+    conditions = {x for each in op.walk() if isinstance(each, loop.IfOp) for x in each.conditions.data}
     groups = [[axes[0]]]
     for axis in axes[1:]:
-        if _walked_as_one([*groups[-1], axis], exprs, ranges):
+        # A condition on an outer axis becomes a mask, which pays for short rows if a few cuts of the loop remove it.
+        is_short = 0 < (count(axes[axes.index(axis) :]).constant or 0) < _SHORT_ROW
+        is_short &= len(conditions) <= 2 and not any(each.extent.names for each in groups[-1])
+        if _walked_as_one([*groups[-1], axis], exprs, conditions if is_short else (), ranges):
             groups[-1].append(axis)
         else:
             groups.append([axis])
     return groups
 
 
-def _walked_as_one(group: Sequence[Axis], exprs: Iterable[Expr], ranges: Ranges) -> bool:
+def _walked_as_one(group: Sequence[Axis], exprs: Iterable[Expr], conditions: Container[Expr], ranges: Ranges) -> bool:
     merged = Axis(group[0].name, count(group))
     names, inside = _split(group, merged), ranges.inside([merged])
 
     def divisions(expr: Expr) -> int:
         return sum(not call.names.isdisjoint(names) for call in expr.calls())
 
-    return all(divisions(simplify(expr.substitute(names), inside)) <= divisions(expr) for expr in exprs)
+    def after(expr: Expr) -> Expr:
+        found = simplify(expr.substitute(names), inside)
+        return undivided(found, inside) if expr in conditions else found
+
+    return all(divisions(after(expr)) <= divisions(expr) for expr in exprs)
 
 
 def _split(group: Sequence[Axis], merged: Axis) -> dict[str, Expr]:

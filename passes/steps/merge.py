@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from toroid.dialects import schedule
 from toroid.dialects.core.types import delinearised
-from toroid.dialects.index import product
+from toroid.dialects.index import Ranges, product, undivided
 from toroid.dialects.loop.kinds import OPEN
 from toroid.passes.steps import places, tree
-from toroid.passes.steps.tree import Axis, Loop, Nest, Refused
+from toroid.passes.steps.tree import Axis, Loop, Nest, Node, Refused
 
 
 def check(nest: Nest, step: schedule.MergeOp) -> tuple[Nest, Loop]:
@@ -38,4 +38,14 @@ def rewrite(_: Nest, step: schedule.MergeOp, found: tuple[Nest, Loop]) -> Nest:
     merged = Axis(step.into.data, extent, extent, kind, never_empty=all(axis.never_empty for axis in axes))
     extents = [axis.extent if extent != 0 else extent + 1 for axis in axes]
     new = loop.substituted(dict(zip(names, delinearised(merged.position, extents), strict=True)))
-    return tree.replaced(nest, loop, replace(new, axes=(*new.axes[:first], merged, *new.axes[end:])))
+    new = replace(new, axes=(*new.axes[:first], merged, *new.axes[end:]))
+    ranges = Ranges().inside((axis.name, axis.most) for axis in (*tree.axes_of(tree.inside([nest.root])), merged))
+
+    def multiplied_out(node: Node) -> list[Node] | None:
+        if not isinstance(node, tree.Branch):
+            return None
+        bodies = tuple(replace(body, nodes=tree.mapped(body.nodes, multiplied_out)) for body in node.bodies)
+        exprs = tuple(undivided(each, ranges) if merged.name in each.names else each for each in node.exprs)
+        return [replace(node, bodies=bodies, exprs=exprs)]
+
+    return tree.replaced(nest, loop, *tree.mapped([new], multiplied_out))

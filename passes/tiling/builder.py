@@ -14,8 +14,8 @@ from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.op import types_of, yielded
 from toroid.dialects.core.quick import QuickBlock
 from toroid.dialects.core.types import BufferType, TileType, dtype_of, layout_of, tile_of
-from toroid.dialects.index import Expr, ExprLike, Ranges, simplify
-from toroid.dialects.kernel import LANES, TileShape, joined_shape
+from toroid.dialects.index import ZERO, Expr, ExprLike, Ranges, simplify
+from toroid.dialects.kernel import LANES, TileShape, joined_shape, padded
 from toroid.passes.builder import BlockBuilder, Values
 from toroid.passes.rewriting import erase
 
@@ -56,6 +56,18 @@ class Scope:
 
     def masked(self, conditions: Iterable[Expr]) -> Scope:
         return replace(self, masks=(*self.masks, *(c for c in conditions if not self.ranges.proves(c))))
+
+    def masks_for(self, shape: TileShape) -> tuple[Expr, ...]:
+        """For a value that is the same along some lanes. If only their tail is masked, the first stands for all."""
+        masks = self.masks
+        for at, lane in enumerate(LANES):
+            if padded(shape, len(LANES))[-1 - at] > 1:
+                continue
+            varying = [mask for mask in masks if padded(self.shape_of([mask]), len(LANES))[-1 - at] > 1]
+            is_direct = all(name in LANES or name not in self.shapes for mask in varying for name in mask.names)
+            if varying and is_direct and all(((mask.stride(lane) or ZERO).constant or 0) < 0 for mask in varying):
+                masks = tuple(mask.substitute({lane: ZERO}) for mask in masks)
+        return masks if masks is self.masks else tuple(mask for mask in masks if not self.ranges.proves(mask))
 
     def assuming(self, conditions: Iterable[Expr]) -> Scope:
         return replace(self, ranges=self.ranges.assuming(conditions))
@@ -105,14 +117,16 @@ class KernelBuilder(BlockBuilder):
     def needed_masks(self, buffer: SSAValue, offset: Expr, scope: Scope) -> tuple[Expr, ...]:
         """A load that stays in its buffer needs no mask: whatever it gives the idle lanes goes unused."""
         direct = offset.names.isdisjoint(self.indirect_names)
-        return () if scope.masks and direct and stays_inside(buffer, offset, scope.ranges) else scope.masks
+        if not scope.masks or (direct and stays_inside(buffer, offset, scope.ranges)):
+            return ()
+        return scope.masks_for(scope.shape_of([offset]))
 
     def forget(self, buffer: SSAValue) -> None:
         """Say that a buffer's elements are about to be stored a second time, or have been."""
 
     def bind(self, value: SSAValue, bound: Expr, scope: Scope, *, trusted: bool = False) -> tuple[Expr, Scope]:
         """An index equal to `value`, and the scope that knows it."""
-        masks = () if trusted else scope.masks
+        masks = () if trusted else scope.masks_for(tile_of(value).shape)
         shape = joined_shape([tile_of(value).shape, scope.shape_of(masks)])
         axis = Axis(self.fresh_name("k"), bound)
         self.indirect_names.add(axis.name)

@@ -10,7 +10,7 @@ from xdsl.context import Context
 from xdsl.parser import Parser
 
 from toroid.dialects.core.syntax import format_condition, parse_condition, parse_expr
-from toroid.dialects.index import Expr, Ranges, maximum, minimum, simplify
+from toroid.dialects.index import Expr, Ranges, maximum, minimum, simplify, undivided
 from toroid.dialects.index.symbolic import from_sympy, to_sympy
 
 i, j, k, n, m = map(Expr.of, "ijknm")
@@ -64,6 +64,16 @@ def test_building_and_simplifying_keep_the_value(seed):
             assert expr.evaluate(point) == simple.evaluate(point) == plain(point), (expr, simple, point)
             assert low <= plain(point) <= high, (expr, point)
         assert simplify(simple, Ranges(ranges.bounds, ranges.facts)) == simple
+
+
+def test_a_condition_that_is_multiplied_out_holds_at_the_same_points():
+    rng = random.Random(0)
+    for _ in range(200):
+        (inner, _), (rest, _), (ranges, points) = random_expr(rng, 2), random_expr(rng, 1), random_domain(rng)
+        condition = rng.choice([1, -1, 2]) * (inner // rng.choice([2, 3, 6])) + rest
+        whole = undivided(condition, ranges)
+        assert all((condition.evaluate(point) >= 0) == (whole.evaluate(point) >= 0) for point in points), condition
+    assert undivided(2 - i // 6, Ranges().between("i", 0, 99)) == 17 - i
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import MACHINES, assert_gradients_agree, check, tiled_for, whole_numbers
+import toroid
+from support import MACHINES, assert_gradients_agree, check, compiled, program, tiled_for, whole_numbers
 
 
 def random_convolution(rng):
@@ -48,6 +49,32 @@ def test_bags_of_any_length():
         return *plain, weighted, F.embedding_bag(ids.view(4, 10), table, mode="mean")
 
     check(bags, whole_numbers(7, 19), torch.randint(7, (40,)), torch.tensor([0, 0, 1, 30, 40]), whole_numbers(40))
+
+
+def test_an_index_stays_one_number_under_the_mask_of_a_tail():
+    def bags(table, ids):
+        return F.embedding_bag(ids, table)
+
+    table, ids = whole_numbers(7, 57), torch.randint(7, (5, 4))
+    lines = str(program(toroid.from_torch(bags, [table, ids])).module).splitlines()
+    bindings = [line for line in lines if "kernel.index" in line]
+    assert bindings and not any("lane0" in line for line in bindings)
+    check(bags, table, ids, exact=True)
+    ids[4, 3] = 7
+    with pytest.raises(IndexError):
+        compiled(bags)(table, ids)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize(
+    ("outputs", "groups", "width"), [(20, 1, 5), (36, 4, 9), (36, 36, 7), (36, 36, 6), (36, 36, 21)]
+)
+def test_a_convolution_stores_its_channels_first(outputs, groups, width, machine):
+    def convolve(x, weight):
+        return F.conv2d(x, weight, padding=1, groups=groups)
+
+    args = whole_numbers(12, 36, 7, width), whole_numbers(outputs, 36 // groups, 3, 3)
+    check(convolve, *args, exact=True, choices=tiled_for(machine))
 
 
 def test_adaptive_windows_that_overlap_or_repeat():

@@ -35,7 +35,15 @@ _OF_STRUCTURE = (
     *("packs_ahead", "strip_length", "computes_per_strip", "product_strip", "recomputes_product"),
     *("split_factor", "product_pieces", "splits_axis", "pools_in_product", "pooling_strip"),
 )
-_OF_LOOPS = ("matmul_blocking", "stream_tile", "turns_squares", "unpacked_rows", "column_blocks", "scales_once")
+_OF_LOOPS = (
+    "matmul_blocking",
+    "stream_tile",
+    "turns_squares",
+    "unpacked_rows",
+    "parts_images",
+    "column_blocks",
+    "scales_once",
+)
 """The questions to `Choices` whose answers end up in a schedule."""
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from toroid.backends.llvm.printing.indices import Row, Tile, row_positions, row_width
-from toroid.backends.llvm.printing.tiles import interleaved, transposed
+from toroid.backends.llvm.printing.tiles import columns_of, interleaved, transposed
 from toroid.backends.llvm.printing.vectors import (
     Vectors,
     element_type,
@@ -28,6 +28,7 @@ from toroid.dialects.kernel import LANES, TileShape, shuffle_pattern
 
 ZEROS = "@zeros = private constant [8 x i8] zeroinitializer, align 8"
 """What a masked-off scalar load reads."""
+_LONGEST_COLUMN = 8
 _MOST_SHARERS = 4
 """How many masked lanes may read one element of a block. Each costs a mask."""
 
@@ -84,6 +85,9 @@ class Memory:
             for stretch, mixed in zip(stretches, interleaved(self.vectors, tile), strict=True):
                 stretch.store(Tile(stretch.shape, [mixed]))
             return
+        if (columns := self._short_columns()) is not None:
+            columns.store(columns_of(self.vectors, tile))
+            return
         for row, value in zip(self._rows(), tile.rows, strict=True):
             self._store_row(row, self.vectors.to_bits(value))
 
@@ -93,16 +97,19 @@ class Memory:
     def _by_columns(self) -> Memory | None:
         """The same square with its lanes swapped, if that makes its rows contiguous."""
         side = row_width(self.shape)
-        if self.shape != (side, side) or side & (side - 1):
-            return None
-        if self.offset.stride(LANES[1]) != 1 or self.offset.stride(LANES[0]) in (0, 1):
-            return None
-        if self._has_tiles_as_indices():
+        return self._swapped() if self.shape == (side, side) and side.bit_count() == 1 else None
+
+    def _short_columns(self) -> Memory | None:
+        """The same for a low tile whose lanes would be scattered."""
+        is_low = len(self.shape) == 2 and 1 < self.shape[0] <= min(_LONGEST_COLUMN, self.shape[1])
+        return self._swapped() if is_low and shuffle_pattern(self.offset, self.shape[1]) is None else None
+
+    def _swapped(self) -> Memory | None:
+        if self.offset.stride(LANES[1]) != 1 or self.offset.stride(LANES[0]) in (0, 1) or self._has_tiles_as_indices():
             return None
         swap = {LANES[0]: Expr.of(LANES[1]), LANES[1]: Expr.of(LANES[0])}
-        return replace(
-            self, offset=self.offset.substitute(swap), conditions=[c.substitute(swap) for c in self.conditions]
-        )
+        conditions = [condition.substitute(swap) for condition in self.conditions]
+        return replace(self, shape=self.shape[::-1], offset=self.offset.substitute(swap), conditions=conditions)
 
     def _groups(self) -> list[Memory]:
         """The rows a few at a time, if those of each group take turns in memory."""

@@ -29,6 +29,15 @@ def transposed(vectors: Vectors, tile: Tile) -> Tile:
     return Tile(tile.shape, rows)
 
 
+def columns_of(vectors: Vectors, tile: Tile) -> Tile:
+    """The transpose of a tile that is no higher than it is wide."""
+    (height, width), mixed, columns = tile.shape, interleaved(vectors, tile), []
+    for at, first in (divmod(column * height, width) for column in range(width)):
+        following = mixed[at + 1] if first + height > width else None
+        columns.append(vectors.shuffle(mixed[at], following, range(first, first + height)))
+    return Tile((width, height), columns)
+
+
 def interleaved(vectors: Vectors, tile: Tile) -> list[Term]:
     """The elements column by column, in as many vectors as there are rows."""
     height, width, results = len(tile.rows), row_width(tile.shape), []

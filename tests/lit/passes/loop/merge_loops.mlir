@@ -30,3 +30,24 @@ func.func @main(%x: !graph.tensor<f32[n, 3]>) -> !graph.tensor<f32[n, 3]> {
 }
 schedule.nest "y" in "merge-loops" {
 }
+
+// -----
+
+// Short rows merge across a condition on the outer axis.
+// CHECK-LABEL: @main
+// CHECK: loop.nest (i < 120)
+// CHECK-NEXT: loop.if (i < 60)
+func.func @main(%x: !graph.tensor<f32[10, 3, 2]>) -> !graph.tensor<f32[20, 3, 2]> {
+  %y = graph.concat %x, %x dim 0 : f32[20, 3, 2]
+  func.return %y : !graph.tensor<f32[20, 3, 2]>
+}
+
+// -----
+
+// Must not fire: long rows keep their branch.
+// CHECK-LABEL: @main
+// CHECK: loop.nest (i < 20, j < 64)
+func.func @main(%x: !graph.tensor<f32[10, 64]>) -> !graph.tensor<f32[20, 64]> {
+  %y = graph.concat %x, %x dim 0 : f32[20, 64]
+  func.return %y : !graph.tensor<f32[20, 64]>
+}
