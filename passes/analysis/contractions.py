@@ -53,10 +53,19 @@ class Product:
         return lhs, rhs, dtype_of(self.op.result)
 
     def suits(self, instruction: Instruction) -> bool:
-        """Whether the operands have types that it takes, and the left one has its terms in one run."""
+        """Whether the operands have types that it takes, and the left one's runs of terms hold whole steps of it."""
+        if not instruction.takes(*self.dtypes) or self.k.extent.constant is None:
+            return False
+        return (run := self.adjacent_terms()) == 1 or run % instruction.depth == 0
+
+    def adjacent_terms(self) -> int:
+        """The length of the runs in which the left operand's terms lie side by side. One if they don't."""
         load = plain_load(self.op.lhs.block)
-        has_windows = load is not None and address_of(load).stride(self.k.name) is None
-        return instruction.takes(*self.dtypes) and self.k.extent.constant is not None and not has_windows
+        if load is None or not (run := run_length(offset := address_of(load), self.k)):
+            return 1
+        ranges = Ranges().inside([self.k, ("$step", Expr.of(run))])
+        within = simplify(offset.substitute({self.k.name: Expr.of(self.k.name) * run + "$step"}), ranges)
+        return run if within.stride("$step") == 1 else 1
 
     @property
     def k(self) -> Axis:
@@ -67,7 +76,7 @@ class Product:
         size, alone = dtype_of(self.op.result).size, isinstance(self.owner, loop.ForOp)
         # What is computed from panels is staged in any width.
         panel, depth = (self.panels() if plain_load(self.op.rhs.block) else None) or (None, 1)
-        feeds_instruction = depth > 1 and runs_along(self.op.lhs.block, self.k)
+        feeds_instruction = depth > 1 and self.adjacent_terms() % depth == 0
         packs_left = self.run_of_lhs(entry) is None and not feeds_instruction
         return MatmulShape(batch, m, n, k, size, panel, alone, packs_left, runs_along(self.op.rhs.block, self.n))
 

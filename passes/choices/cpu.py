@@ -105,6 +105,13 @@ class CpuChoices:
     def prefetches(self, buffer_bytes: int) -> bool:
         return buffer_bytes >= 2 * self.target.l2_bytes
 
+    def vector_lead(self) -> int:
+        """How many bytes ahead to prefetch a large buffer that a loop reads or writes in order. Zero is none.
+
+        On a Zen 5 the hardware alone falls behind as soon as the loop has some arithmetic.
+        """
+        return 4096 if self.target.cpu.startswith("znver") and self.target.vector_bytes == 64 else 0
+
     def stream_tile(self, shape: MatmulShape, weight_bytes: int, frozen: bool) -> StreamTile | None:
         """For a right operand whose terms lie along memory. None leaves the product to the other schedules.
 

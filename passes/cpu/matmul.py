@@ -76,6 +76,17 @@ class ProductShape:
             self.depth, self.piece = self._slices(self.run or product.k.extent.constant)
         else:  # a slice takes as much of the cache as one of wide terms would
             self.depth, self.piece = blocking.depth * self.instruction.depth, None
+        self.window = 0 if self.run is not None or self.fixes_order else self._window()
+        if self.window:
+            self.depth = max(self.depth // self.window, 1) * self.window
+            self.piece = None if self.instruction is None else self.window
+
+    def _window(self) -> int:
+        """A length in which a narrow left operand's terms lie side by side, if they do so only within a window."""
+        run, step = self.product.adjacent_terms(), 1 if self.instruction is None else self.instruction.depth
+        if run in (1, self.product.k.extent) or (self.instruction is None and run % self.lanes == 0):
+            return 0
+        return next((n for n in range(min(run, self.depth), 0, -1) if run % n == 0 and n % step == 0), 0)
 
     def _instruction(self, usable: Sequence[Instruction]) -> Instruction | None:
         """One that the right operand has been packed for."""
@@ -142,7 +153,7 @@ class ProductShape:
         load = plain_load(self.product.op.lhs.block)
         if load is None or dtype_of(load.result) is not instruction.lhs:
             return False
-        return self.planner.addresses[load].stride(self.product.k.name) == 1
+        return self.product.adjacent_terms() % instruction.depth == 0
 
     def lhs_runs_along_rows(self) -> bool:
         product, rows = self.product, self.blocking.tile_rows
@@ -210,25 +221,30 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
             draft.reorder(f"{rhs}_{column}", f"{rhs}_{terms}")
             draft.vectorize(f"{rhs}_{terms}", lanes, dim=1)
         draft.vectorize(f"{rhs}_{column}", lanes)
-    if (instruction := shape.instruction) is not None:
-        if not shape.lhs_suits(instruction):
-            draft.stage("lhs", of=terms, at=band, layout=[row, terms], name=lhs, dtype=instruction.lhs)
-            _pad(draft, f"{lhs}_{row}", "repeat")
-            draft.vectorize(f"{lhs}_{terms}", lanes * instruction.depth)
-    elif shape.run is None and shape.lhs_runs_along_rows():
+    instruction, summed = shape.instruction, terms
+    is_staged = shape.run is None if instruction is None else not shape.lhs_suits(instruction)
+    dtype, step = ("", 1) if instruction is None else (instruction.lhs, instruction.depth)
+    if is_staged and shape.lhs_runs_along_rows():
         # It is read in its own order. Spare terms keep the bands from sharing sets of the cache.
-        pitch = power_of_two_above(blocking.tile_rows)
-        draft.stage(
-            "lhs", of=terms, at=each_slice, layout=[band, terms, row], spare=[0, -(-lanes // pitch), 0], name=lhs
-        )
-        draft.reorder(f"{lhs}_{terms}", f"{lhs}_{band}")
+        pitch, layout = power_of_two_above(blocking.tile_rows), [band, terms, row]
+        if step > 1:
+            draft.split(terms, step, piece, summed := term)
+            layout = [band, piece, row, term]
+        spare = [0, -(-lanes // pitch), 0, 0][: len(layout)]
+        draft.stage("lhs", of=summed, at=each_slice, layout=layout, spare=spare, name=lhs, dtype=dtype)
+        draft.reorder(f"{lhs}_{layout[1]}", f"{lhs}_{band}")
         with draft.attempt():
             draft.pad(f"{lhs}_{row}", to=pitch, filling="zero")
+        if step > 1:
+            draft.vectorize(f"{lhs}_{term}", dim=1)
         draft.vectorize(f"{lhs}_{row}", pitch)
-    elif shape.run is None:
-        draft.stage("lhs", of=terms, at=band, layout=[row, terms], name=lhs)
+    elif is_staged:
+        draft.stage("lhs", of=terms, at=band, layout=[row, terms], name=lhs, dtype=dtype)
         _pad(draft, f"{lhs}_{row}", "repeat")
-        draft.vectorize(f"{lhs}_{terms}", lanes)
+        along = f"{lhs}_{terms}"
+        if shape.window:
+            draft.split(along, shape.window, f"{lhs}_{piece}", along := f"{lhs}_{term}")
+        draft.vectorize(along, lanes * step)
 
     with draft.attempt():
         draft.skip(panel)
@@ -237,9 +253,9 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     draft.vectorize(row, dim=1)
     draft.vectorize(column)
     if not shape.fixes_order:
-        draft.use("dot" if instruction is None else instruction.name, terms)
+        draft.use("dot" if instruction is None else instruction.name, summed)
 
-    if shape.piece is not None:
+    if shape.piece is not None and summed == terms:
         draft.split(terms, shape.piece, piece, term)
         if shape.streamed is not None:
             with draft.attempt():

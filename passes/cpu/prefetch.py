@@ -5,13 +5,14 @@
       kernel.load %x[1000*t + lane0] : f32<64>          kernel.load %x[1000*t + lane0] : f32<64>
 
 That is for loops that jump across pages. And a program that makes several passes over a row fetches the next row
-during the costliest, so that memory and arithmetic overlap.
+during the costliest, so that memory and arithmetic overlap. Where `Choices.vector_lead` says so, a vector that moves in
+short steps is fetched too.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -29,6 +30,7 @@ from toroid.passes.context import choices_of
 from toroid.passes.rewriting import insert_before
 
 _AT_ORIGIN = dict.fromkeys(LANES, ZERO)
+_SHORT_STEP = 16 * LINE_BYTES
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,24 @@ class _Prefetcher:
         self.function, self.entry, self.choices = function, entry, choices
         self.indirect = {op.index_name for op in ops if isinstance(op, kernel.BindIndexOp)}
         self.accesses: dict[kernel.ForOp, list[kernel.Access]] = defaultdict(list)
+        self.unlooped: list[kernel.Access] = []
         for op in ops:
-            if isinstance(op, kernel.LoadOp | kernel.StoreOp) and (around := _loop_around(op)) is not None:
-                self.accesses[around].append(op)
+            if isinstance(op, kernel.LoadOp | kernel.StoreOp):
+                (self.unlooped if (around := _loop_around(op)) is None else self.accesses[around]).append(op)
 
     def run(self) -> None:
         for each, accesses in self.accesses.items():
-            for access in {(op.buffer, op.offset): op for op in accesses if self._is_far(op)}.values():
+            for access in self._distinct(accesses):
                 self._ahead(each, access)
+                self._stream(each.counter.data, access)
+        for access in self._distinct(self.unlooped) if self.function.grid.data else ():
+            self._stream(self.function.grid.data[-1].name, access)
         passes = [each for each in self.accesses if self._width(each)]
         if self.function.grid.data and len(passes) > 1:
             self._next_row(passes)
+
+    def _distinct(self, accesses: Sequence[kernel.Access]) -> Iterable[kernel.Access]:
+        return {(op.buffer, op.offset): op for op in accesses if self._is_far(op)}.values()
 
     def _is_far(self, access: kernel.Access) -> bool:
         """Whether it is a direct access to a buffer that is too large to be in cache."""
@@ -83,13 +92,25 @@ class _Prefetcher:
         line = LINE_BYTES // dtype_of(access.buffer).size
         if rows > 1 and 1 in (along, down):
             lines, gap = (rows, down) if along == 1 else (width, along)
-        elif along == 1 and self._bytes(step, access) >= 16 * LINE_BYTES:
+        elif along == 1 and self._bytes(step, access) >= _SHORT_STEP:
             lines, gap = -(-width // line) + (step is not None and step % line != 0), Expr.of(line)
         else:
             return
         if step is not None and gap is not None and step != 0 and gap.names.isdisjoint(LANES):
             at = (offset + step * self.choices.prefetch_distance(lines)).substitute(_AT_ORIGIN)
             insert_before(access, kernel.PrefetchOp.make([access.buffer], at=at, lines=lines, step=gap))
+
+    def _stream(self, counter: str, access: kernel.Access) -> None:
+        """For a vector that moves through memory in short steps."""
+        offset, size = access.offset.data, dtype_of(access.buffer).size
+        step, distance = offset.stride(counter), self.choices.vector_lead() // size
+        if len(access.shape) != 1 or offset.stride(LANES[0]) not in (1, -1) or step is None or not distance:
+            return
+        if 0 < self._bytes(step, access) < _SHORT_STEP:
+            at = offset.substitute(_AT_ORIGIN) + (distance if step.evaluate(self.entry.hints) > 0 else -distance)
+            line = LINE_BYTES // size
+            lines = -(-access.shape[0] // line)
+            insert_before(access, kernel.PrefetchOp.make([access.buffer], at=at, lines=lines, step=Expr.of(line)))
 
     def _width(self, each: kernel.ForOp) -> int:
         """How many elements an iteration takes, if it walks along a row."""

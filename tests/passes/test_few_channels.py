@@ -77,6 +77,32 @@ def test_a_convolution_stores_its_channels_first(outputs, groups, width, machine
     check(convolve, *args, exact=True, choices=tiled_for(machine))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_narrow_convolution_and_its_gradients(seed):
+    """Its windows hold an even or an odd number of terms, for a machine with a dot instruction and for one without."""
+    rng = random.Random(seed)
+    inputs, outputs, kernel = rng.choice([3, 10, 22, 32]), rng.choice([16, 40]), rng.choice([(1, 1), (2, 3), (3, 3)])
+    x = whole_numbers(4, inputs, 9, 10, below=2, dtype=torch.bfloat16)
+    weight = whole_numbers(outputs, inputs, *kernel, below=2, dtype=torch.bfloat16)
+
+    def both_ways(x, weight):
+        y = F.conv2d(x, weight, padding=1)
+        geometry = [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [True, True, False]
+        return y, *torch.ops.aten.convolution_backward(y.sign(), x, weight, None, *geometry)[:2]
+
+    choices = tiled_for("avx2") if seed % 4 == 3 else toroid.Choices(toroid.Target.named("znver4"))
+    expected = [each.bfloat16() for each in both_ways(x.float(), weight.float())]
+    assert all(map(torch.equal, compiled(both_ways, choices=choices)(x, weight), expected))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_vectors_that_cross_the_ends_of_padded_rows(dynamic):
+    def f(x, y):
+        return x[:, 1:].flatten() + y[:, 2:].flatten()
+
+    check(f, whole_numbers(71, 101), whole_numbers(100, 73), exact=True, dynamic=dynamic)
+
+
 def test_adaptive_windows_that_overlap_or_repeat():
     def pooled(x):
         return [pool(x, size) for pool in (F.adaptive_avg_pool2d, F.adaptive_max_pool2d) for size in ((3, 7), (13, 30))]

@@ -23,7 +23,7 @@ from toroid.backends.llvm.printing.vectors import (
 )
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.elem.term import Term
-from toroid.dialects.index import ZERO, Expr, Ranges, simplify
+from toroid.dialects.index import ZERO, Atom, Expr, Ranges, simplify
 from toroid.dialects.kernel import LANES, TileShape, shuffle_pattern
 
 ZEROS = "@zeros = private constant [8 x i8] zeroinitializer, align 8"
@@ -204,7 +204,35 @@ class Memory:
         mask = row.mask(self.conditions)
         if stride == 0 and (mask is None or width_of(mask) == 1):
             return vectors.splat(self._read(self._first(row), 1, mask), width)
-        return self._from_table(row, mask) or self._gather(row, mask)
+        if (unwrapped := self._unwrapped(row)) is None:
+            return self._from_table(row, mask) or self._gather(row, mask)
+        holds, plain = unwrapped
+        types = [vector_of(element_type(self._stored), width)]
+        (text,) = vectors.function.branch(
+            holds, types, lambda: [text_of(plain._load_row(row))], lambda: [text_of(self._gather(row, mask))]
+        )
+        return vectors.term(text, self._stored, width)
+
+    def _unwrapped(self, row: Row) -> tuple[str, Memory] | None:
+        """A test that no division in the address steps within this row, if the lanes then lie side by side."""
+        lane, margins = LANES[0], list[Expr]()
+
+        def unwrap(atom: Atom) -> Expr:
+            if isinstance(atom, str) or lane not in atom.names:
+                return Expr.of(atom)
+            left, right = atom.left.map_atoms(unwrap), atom.right
+            is_long = right.constant is None or right.constant > row.width
+            if not (atom.divides and is_long and left.stride(lane) == 1) or lane in right.names:
+                return atom.rebuilt(left, right)
+            first = left - lane
+            margins.append(right - row.width - first % right)
+            return first // right if atom.kind == "floordiv" else first % right + lane
+
+        if row.is_indirect(self.offset):
+            return None
+        plain = replace(self, offset=self.offset.map_atoms(unwrap))
+        holds = row.mask(margins) if plain._stride(row) == 1 else None
+        return None if holds is None else (text_of(holds), plain)
 
     def _from_table(self, row: Row, mask: Term | None) -> Term | None:
         """One shuffle, if the whole buffer fits in a register."""
@@ -250,16 +278,26 @@ class Memory:
         text = self.vectors.function.call(typed(zero)[0], name, [pointer, typed(mask), typed(zero)])
         return self.vectors.term(text, self._stored, width_of(mask))
 
-    def _store_row(self, row: Row, value: Term) -> None:
+    def _store_row(self, row: Row, value: Term) -> Sequence[str]:
         if row.width == 1 or self._stride(row) == 1:
             self._write(self._first(row), value, row.mask(self.conditions))
         elif (block := self._block(row, 1)) is not None:
             spread = self.vectors.shuffle(value, None, block.owners())
             self._write(block.pointer, spread, self._block_mask(row, block, block.occupied))
+        elif (unwrapped := self._unwrapped(row)) is not None:
+            holds, plain = unwrapped
+            self.vectors.function.branch(
+                holds, (), lambda: plain._store_row(row, value), lambda: self._scatter(row, value)
+            )
         else:
-            name = f"@llvm.masked.scatter.{mangled(self._stored, row.width)}.v{row.width}p0"
-            mask = self._full(row.mask(self.conditions), row.width)
-            self.vectors.function.call("void", name, [typed(value), self._pointers(row), typed(mask)])
+            self._scatter(row, value)
+        return ()
+
+    def _scatter(self, row: Row, value: Term) -> Sequence[str]:
+        name = f"@llvm.masked.scatter.{mangled(self._stored, row.width)}.v{row.width}p0"
+        mask = self._full(row.mask(self.conditions), row.width)
+        self.vectors.function.call("void", name, [typed(value), self._pointers(row), typed(mask)])
+        return ()
 
     def _write(self, pointer: str, value: Term, mask: Term | None) -> None:
         function = self.vectors.function
