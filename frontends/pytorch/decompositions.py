@@ -45,6 +45,7 @@ def while_tracing() -> dict[Any, Callable[..., Any]]:
     )
     table |= {op: partial(_with_wide_statistics, op) for op in attrgetter(*_NORMS.split())(aten)}
     table[aten.unique_consecutive.default] = _unique_consecutive
+    table[aten._embedding_bag_backward.default] = _gradient_of_bags
     return table
 
 
@@ -62,6 +63,36 @@ def _unique_consecutive(x: torch.Tensor, inverse: bool = False, counts: bool = F
     if dim is None or not -x.dim() <= dim < 0:
         return NotImplemented
     return torch.ops.aten.unique_consecutive.default(x, inverse, counts, dim + x.dim())
+
+
+def _gradient_of_bags(
+    gradient: torch.Tensor,
+    ids: torch.Tensor,
+    offsets: torch.Tensor,
+    _bags: torch.Tensor,
+    _sizes: torch.Tensor,
+    _winners: torch.Tensor,
+    table_rows: int,
+    scales_by_frequency: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: torch.Tensor | None,
+    padding: int = -1,
+) -> Any:
+    """For sums and means. It finds each id's bag again, so that the forward graph has nothing of ATen's to save."""
+    (count, width), is_mean = gradient.shape, mode == 1
+    is_plain = mode < 2 and gradient.is_cpu and not scales_by_frequency and not is_sparse
+    if not is_plain or offsets.shape[0] != count or count == 0 or ids.shape[0] == 0:
+        return NotImplemented
+    ids, wide = ids.long(), gradient.to(torch.promote_types(gradient.dtype, torch.float32))
+    starts = ids.new_zeros(ids.shape[0] + 1).index_add(0, offsets, ids.new_ones(count))
+    bags, counted = starts[:-1].cumsum(0) - 1, ids != padding
+    if is_mean:
+        wide = wide / ids.new_zeros(count).index_add(0, bags, counted.long())[:, None]
+    rows = wide.index_select(0, bags)
+    rows = rows if weights is None else rows * weights[:, None]
+    rows = rows if padding < 0 else rows.where(counted[:, None], 0)
+    return rows.new_zeros(table_rows, width).index_add(0, ids, rows).to(gradient.dtype)
 
 
 def _only_for_floats(decomposition: Callable[..., Any]) -> Callable[..., Any]:

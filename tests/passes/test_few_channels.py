@@ -51,6 +51,18 @@ def test_bags_of_any_length():
     check(bags, whole_numbers(7, 19), torch.randint(7, (40,)), torch.tensor([0, 0, 1, 30, 40]), whole_numbers(40))
 
 
+@pytest.mark.parametrize("padding", [None, 3])
+def test_the_gradients_of_bags(padding):
+    ids, offsets, weights = torch.randint(7, (40,)), torch.tensor([0, 0, 1, 30, 40]), whole_numbers(40)
+
+    def bags(table):
+        plain = [F.embedding_bag(ids, table, offsets, mode=mode, padding_idx=padding) for mode in ("sum", "mean")]
+        weighted = F.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights, padding_idx=padding)
+        return torch.cat([*plain, weighted, F.embedding_bag(ids.view(4, 10).int(), table, padding_idx=padding)])
+
+    assert_gradients_agree(bags, [torch.randn(7, 19, requires_grad=True)])
+
+
 def test_an_index_stays_one_number_under_the_mask_of_a_tail():
     def bags(table, ids):
         return F.embedding_bag(ids, table)
