@@ -26,6 +26,7 @@ from toroid.passes.choices import Choices
 
 _LOOP_OVERHEAD = 2
 _ACCUMULATOR_LATENCY = 8
+_CARRY_LATENCY = 16
 _MOST_INTERLEAVED = 8
 _LARGEST_SQUARE = 16
 _CACHE_WAY = 4096
@@ -204,7 +205,8 @@ class Planner:
         if isinstance(op, loop.Access):
             return self._access_time(op, varying, indirect, registers)
         if isinstance(op, loop.ScanOp) and any(vector.axis == axis for axis in loop.axes_around(op)[-1:]):
-            return 2 * math.log2(vector.width) * registers
+            # Only the steps within a register need shuffles, and each tile waits for the total of the one before.
+            return (2 * math.log2(vector.width / registers) + math.log2(registers)) * registers + _CARRY_LATENCY
         return inside + max(op_cost(op), not isinstance(op, elem.ConstantOp)) * registers
 
     def _access_time(self, access: loop.Access, varying: _Varying, indirect: bool, registers: float) -> float:
