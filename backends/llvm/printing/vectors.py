@@ -298,6 +298,10 @@ class Vectors:
             return Term(self, float8.decode(bits, dtype).value, dtype)
         if dtype is DType.BF16:
             return Term(self, (bits.cast(DType.U32) << 16).bitcast(DType.F32).value, dtype)
+        if dtype is DType.F16 and width == 1:
+            # Through an integer register. LLVM would insert it into a vector that is in use, and chain iterations.
+            word = operand(bits.cast(DType.U32))
+            bits = self.emit(f'call i32 asm "", "=r,0"({word}) nounwind memory(none)', DType.U32, 1).cast(DType.U16)
         if dtype is DType.F16:
             half = self.function.value(f"bitcast {operand(bits)} to {vector_of('half', width)}")
             return self.emit(f"fpext {vector_of('half', width)} {half} to {vector_of('float', width)}", dtype, width)
