@@ -63,9 +63,7 @@ class Product:
         load = plain_load(self.op.lhs.block)
         if load is None or not (run := run_length(offset := address_of(load), self.k)):
             return 1
-        ranges = Ranges().inside([self.k, ("$step", Expr.of(run))])
-        within = simplify(offset.substitute({self.k.name: Expr.of(self.k.name) * run + "$step"}), ranges)
-        return run if within.stride("$step") == 1 else 1
+        return run if _step_in_run(offset, self.k, run) == 1 else 1
 
     @property
     def k(self) -> Axis:
@@ -165,6 +163,9 @@ def run_length(offset: Expr, axis: Axis) -> int | None:
         return None
     calls = (call for call in offset.calls() if call.left.name == axis.name)
     run = math.gcd(axis.extent.constant, *(call.right.constant or 1 for call in calls))
+    return run if run and _step_in_run(offset, axis, run) is not None else None
+
+
+def _step_in_run(offset: Expr, axis: Axis, run: int) -> Expr | None:
     ranges = Ranges().inside([axis, ("$step", Expr.of(run))])
-    within = simplify(offset.substitute({axis.name: Expr.of(axis.name) * run + "$step"}), ranges)
-    return run if run and within.stride("$step") is not None else None
+    return simplify(offset.substitute({axis.name: Expr.of(axis.name) * run + "$step"}), ranges).stride("$step")

@@ -241,10 +241,9 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     elif is_staged:
         draft.stage("lhs", of=terms, at=band, layout=[row, terms], name=lhs, dtype=dtype)
         _pad(draft, f"{lhs}_{row}", "repeat")
-        along = f"{lhs}_{terms}"
         if shape.window:
-            draft.split(along, shape.window, f"{lhs}_{piece}", along := f"{lhs}_{term}")
-        draft.vectorize(along, lanes * step)
+            draft.split(f"{lhs}_{terms}", shape.window, f"{lhs}_{piece}", f"{lhs}_{term}")
+        draft.vectorize(f"{lhs}_{term if shape.window else terms}", lanes * step)
 
     with draft.attempt():
         draft.skip(panel)

@@ -51,6 +51,12 @@ class ErraticChoices(Choices):
     def prefetches(self, buffer_bytes: int) -> bool:
         return True
 
+    def vector_lead(self) -> int:
+        return 256
+
+    def parts_images(self, shape: MatmulShape, length: int) -> bool:
+        return length > 1
+
     def fewest_in_launch(self) -> int:
         return 2
 

@@ -29,6 +29,7 @@ from toroid.dialects.kernel import LANES, TileShape, shuffle_pattern
 ZEROS = "@zeros = private constant [8 x i8] zeroinitializer, align 8"
 """What a masked-off scalar load reads."""
 _LONGEST_COLUMN = 8
+"""Of a tile that is stored by columns. Its shuffles grow with the square of that."""
 _MOST_SHARERS = 4
 """How many masked lanes may read one element of a block. Each costs a mask."""
 
