@@ -47,10 +47,10 @@ def part_images(draft: Draft, choices: Choices) -> None:
     """Make each image a product of its own, if a result runs along the rows only within one. Then squares store it."""
     if not draft.is_untouched or (product := blockable(draft.op)) is None:
         return
-    (name, rows), shape = product.m, product.shape(draft.program.entry)
-    for offset in (address(op, ranges_of(draft.op)) for op in draft.op.block.ops if isinstance(op, loop.StoreOp)):
+    (name, rows), ranges, entry = product.m, ranges_of(draft.op), draft.program.entry
+    for offset in (address(op, ranges) for op in draft.op.block.ops if isinstance(op, loop.StoreOp)):
         length = run_length(offset, product.m) if offset.stride(name) is None else None
-        if length and offset.stride(product.n.name) != 1 and choices.parts_images(shape, length):
+        if length and offset.stride(product.n.name) != 1 and choices.parts_images(product.shape(entry), length):
             image, pixel = draft.fresh("image", "pixel")
             with draft.attempt():
                 draft.factor(name, **{image: rows // length, pixel: Expr.of(length)})

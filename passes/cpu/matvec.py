@@ -6,6 +6,8 @@ fetches several distant streams faster than one, with or without prefetch instru
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis
@@ -38,7 +40,7 @@ def _unpacked_rows(nest: loop.NestOp, entry: Entry, choices: Choices) -> int:
     product = Product.with_columns(nest)
     if product is None or product.panel() is None or plain_load(product.op.rhs.block) is not None:
         return 0
-    runs = _all_runs(product)
+    runs = _runs(_loads(product), product.k)
     if not runs or runs[0] > _LONGEST_WORD or runs[-1] % runs[0]:
         return 0
     if not product.op.rows.data:
@@ -51,8 +53,8 @@ def _stream_panels(draft: Draft, choices: Choices) -> None:
     product = Product.with_columns(draft.op)
     if product is None or not (height := _unpacked_rows(draft.op, draft.program.entry, choices)):
         return
-    width, runs = product.panel() or 0, _all_runs(product)
-    loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
+    width, loads = product.panel() or 0, _loads(product)
+    runs = _runs(loads, product.k)
     panel, column, group, terms, word, term, band, row = draft.fresh(
         "panel", "column", "group", "terms", "word", "term", "band", "row"
     )
@@ -72,19 +74,19 @@ def _stream_panels(draft: Draft, choices: Choices) -> None:
                 draft.distribute(group)
         draft.unroll(term)
         for load in (load for load in loads if product.n.name in address_of(load).names):
-            for run in _runs(load, product.k):
+            for run in _runs([load], product.k):
                 axis = word if run == runs[0] else group
                 _prefetch(draft, choices, load, at=axis, run=width, ahead=axis, elements=width * run // runs[0])
 
 
-def _all_runs(product: Product) -> list[int]:
-    loads = (op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp))
-    return sorted({run for load in loads for run in _runs(load, product.k)})
+def _loads(product: Product) -> list[loop.LoadOp]:
+    return [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
 
 
-def _runs(load: loop.LoadOp, k: Axis) -> list[int]:
-    """The numbers of terms that its address counts in."""
-    return [call.right.constant or 1 for call in address_of(load).calls() if call.left.name == k.name]
+def _runs(loads: Iterable[loop.LoadOp], k: Axis) -> list[int]:
+    """The numbers of terms that their addresses count in, from the least up."""
+    calls = (call for load in loads for call in address_of(load).calls() if call.left.name == k.name)
+    return sorted({call.right.constant or 1 for call in calls})
 
 
 def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool = False) -> StreamTile | None:
