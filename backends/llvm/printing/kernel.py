@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from toroid.backends.llvm.printing import instructions, tiles
 from toroid.backends.llvm.printing.function import Function
 from toroid.backends.llvm.printing.indices import Row, Tile, row_positions, row_width
+from toroid.backends.llvm.printing.lookups import Lookups
 from toroid.backends.llvm.printing.memory import Memory
 from toroid.backends.llvm.printing.vectors import Vectors, element_type, text_of, typed, vector_of
 from toroid.dialects import elem, host, kernel
@@ -96,21 +97,6 @@ def print_kernel(
 _listed = ", ".join
 
 
-def _levels(op: elem.ApplyOp) -> Sequence[int]:
-    """What the low four bits stand for, if the op makes a float of a field that has been shifted down to them."""
-    shift = op.operands[0].owner
-    if op.FUNCTION.name != "cast" or dtype_of(op.result) is not DType.F32:
-        return ()
-    while isinstance(shift, elem.ApplyOp) and shift.FUNCTION.name == "cast" and dtype_of(shift.result) is DType.I32:
-        shift = shift.operands[0].owner
-    if not isinstance(shift, elem.ApplyOp) or shift.FUNCTION.name != "shr":
-        return ()
-    count = shift.operands[1].owner
-    if not isinstance(count, elem.ConstantOp) or not 28 <= count.value < 32:
-        return ()
-    return {DType.I32: [*range(8), *range(-8, 0)], DType.U32: range(16)}.get(dtype_of(shift.result), ())
-
-
 class _KernelPrinter:
     def __init__(self, function: Function, target: Target) -> None:
         self.function, self.target = function, target
@@ -118,6 +104,7 @@ class _KernelPrinter:
         self.buffers: dict[SSAValue, str] = {}
         self.tiles: dict[SSAValue, Tile] = {}
         self.names: dict[str, Tile] = {}
+        self.lookups = Lookups(self.vectors, self.tiles)
 
     def bind(self, name: str, text: str) -> None:
         self.names[name] = Tile((), [self.vectors.term(text, DType.I64)])
@@ -181,9 +168,8 @@ class _KernelPrinter:
         if math.prod(shape) > MAX_LANES:
             raise CompileError(f"{op.name}: on a CPU a tile has at most {MAX_LANES} lanes", op)
         match op:
-            case elem.ApplyOp() if self.vectors.avx512 and (levels := _levels(op)):
-                table = vectors.numbers(levels, DType.F32)
-                return [Tile(shape, [vectors.looked_up(table, row) or row.cast(DType.F32) for row in operands[0].rows])]
+            case elem.ApplyOp() if (looked_up := self.lookups.tile(op)) is not None:
+                return [looked_up]
             case elem.ApplyOp():
                 rows = zip(*(tile.rows for tile in operands), strict=True)
                 return [Tile(shape, [vectors.apply(op.FUNCTION.name, row, dtype_of(op.result)) for row in rows])]
