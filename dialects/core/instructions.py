@@ -28,6 +28,8 @@ class Instruction:
     rows: int = 1
     accumulates: bool = True
     """If not, the intrinsic takes only the factors, and its result is added to the sum."""
+    swaps: bool = False
+    """Whether the intrinsic takes the right factor first."""
 
     def __post_init__(self) -> None:
         for field in ("lhs", "rhs", "sum"):
@@ -48,6 +50,7 @@ class Instruction:
 
 _BYTES = DType.I8, DType.I8, DType.I32
 _UNSIGNED_BY_SIGNED = DType.U8, DType.I8, DType.I32
+_SIGNED_BY_UNSIGNED = DType.I8, DType.U8, DType.I32
 _WORDS = DType.I16, DType.I16, DType.I32
 _BF16 = DType.BF16, DType.BF16, DType.F32
 
@@ -59,6 +62,8 @@ INSTRUCTIONS = (
     Instruction("vpdpwssd512", *_WORDS, 2, 16, "llvm.x86.avx512.vpdpwssd.512", "avx512vnni"),
     Instruction("vpdpbusd256", *_UNSIGNED_BY_SIGNED, 4, 8, "llvm.x86.avx512.vpdpbusd.256", "avxvnni"),
     Instruction("vpdpbusd512", *_UNSIGNED_BY_SIGNED, 4, 16, "llvm.x86.avx512.vpdpbusd.512", "avx512vnni"),
+    Instruction("vpdpbusd256r", *_SIGNED_BY_UNSIGNED, 4, 8, "llvm.x86.avx512.vpdpbusd.256", "avxvnni", swaps=True),
+    Instruction("vpdpbusd512r", *_SIGNED_BY_UNSIGNED, 4, 16, "llvm.x86.avx512.vpdpbusd.512", "avx512vnni", swaps=True),
     Instruction("vdpbf16ps512", *_BF16, 2, 16, "llvm.x86.avx512bf16.dpbf16ps.512", "avx512bf16"),
     Instruction("sdot", *_BYTES, 4, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", "dotprod"),
     Instruction("smmla", *_BYTES, 8, 2, "llvm.aarch64.neon.smmla.v4i32.v16i8", "i8mm", rows=2),

@@ -1,6 +1,7 @@
 """Each dot instruction's spelling does what its row of the table means."""
 
 import platform
+import re
 import shutil
 import subprocess
 
@@ -71,7 +72,7 @@ def assembly(source, machine, tmp_path, capsys):
 @pytest.mark.parametrize("each", INSTRUCTIONS, ids=lambda each: each.name)
 def test_it_is_printed_and_means_a_product(each, tmp_path, capsys):
     machine, (a, b, expected) = machine_with(each), operands(each)
-    assert each.name.removesuffix("256").removesuffix("512") in assembly(using(each), machine.cpu, tmp_path, capsys)
+    assert re.sub("(256|512)r?$", "", each.name) in assembly(using(each), machine.cpu, tmp_path, capsys)
     interpreted = toroid.compile(using(each), choices=toroid.Choices(machine), pipeline="cpu", target="interp")
     assert np.array_equal(interpreted(a, b), expected)
 

@@ -77,6 +77,7 @@ def _instruction_of(op: kernel.DotOp) -> Instruction:
 
 
 def _added(vectors: Vectors, op: Operation, instruction: Instruction, sums: Term, factors: Sequence[Typed]) -> Term:
+    factors = factors[::-1] if instruction.swaps else factors
     arguments = [typed(sums), *factors] if instruction.accumulates else list(factors)
     result = _call(vectors, op, f"@{instruction.llvm}", arguments, like=sums)
     return result if instruction.accumulates else sums + result
