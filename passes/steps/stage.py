@@ -13,10 +13,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from xdsl.ir import SSAValue
+
 from toroid.dialects import schedule
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.types import dtype_of
-from toroid.dialects.index import Expr
+from toroid.dialects.index import Expr, Ranges, simplify
 from toroid.dialects.loop.kinds import OPEN
 from toroid.passes.steps import operands, places, tree
 from toroid.passes.steps.tree import Axis, Body, Contraction, Loop, Nest, Node, Refused
@@ -46,6 +48,9 @@ def check(nest: Nest, step: schedule.StageOp) -> _Operand:
     reader, body, around = _found(nest, place.loop, step)
     path = (*around, reader)
     between = {axis.name: axis for axis in tree.axes_of(path)}
+    if step.layout.data and not isinstance(reader, Contraction):  # it need not list an axis that is divided away
+        ranges = Ranges().inside((axis.name, axis.most) for axis in (*place.outer_axes, place.axis, *between.values()))
+        body = Body((reader.changed(lambda index: simplify(index, ranges)),), body.yields)
     conditions = places.conditions_between(around, reader) if around else []
     used = tree.names_in(body.nodes).union(*(condition.names for condition in conditions))
     for axis in reversed(between.values()):
@@ -70,9 +75,11 @@ def check(nest: Nest, step: schedule.StageOp) -> _Operand:
 
 
 def _retyped(reader: Node, body: Body, name: str) -> Body:
-    if not isinstance(reader, Contraction):
-        raise Refused("only the lhs or the rhs of a contraction can change its type")
     own, total = operands.narrowest_dtype(body), dtype_of(reader.results[0])
+    if not isinstance(reader, Contraction):
+        if name not in (fitting := [dtype for dtype in DType if dtype.holds(own)]):
+            raise Refused(f"the type must hold every {own}: one of {', '.join(fitting)}")
+        return operands.in_dtype(body, DType(name))
     if name not in (fitting := [dtype for dtype in DType if dtype.holds(own) and total.holds(dtype)]):
         raise Refused(f"the type must lie between {own} and {total}: one of {', '.join(fitting)}")
     return operands.in_dtype(body, DType(name))
@@ -112,12 +119,25 @@ def rewrite(_: Nest, step: schedule.StageOp, operand: _Operand) -> Nest:
     copies = places.renamed(copies, places.prefixed(step.local.data, names))
 
     load = replace(tree.load(local.results[0], index, value), location=reader.location)
-    new: Node = load
-    if isinstance(reader, Contraction):
-        new = replace(reader, bodies=tuple(Body((load,), (value,)) if x is operand.body else x for x in reader.bodies))
-    holder = tree.mapped(operand.path[:1], lambda node: [new] if node is reader else None)
+
+    def reading(node: Node) -> list[Node] | None:
+        if node is reader and isinstance(reader, Contraction):
+            bodies = tuple(Body((load,), (value,)) if x is operand.body else x for x in reader.bodies)
+            return [replace(reader, bodies=bodies)]
+        if node is reader:
+            return [load] if value is reader.results[0] else [load, _cast(reader.results[0], value)]
+        is_widening = (
+            tree.function_of(node) == "cast" and node.operands == reader.results and value not in node.operands
+        )
+        return [_cast(node.results[0], value)] if is_widening and not isinstance(reader, Contraction) else None
+
+    holder = tree.mapped(operand.path[:1], reading)
     nodes = tree.mapped(operand.host.body.nodes, lambda x: [local, *copies, *holder] if x is operand.path[0] else [x])
     return tree.replaced(operand.nest, operand.host, operand.host.with_nodes(nodes))
+
+
+def _cast(result: SSAValue, value: SSAValue) -> Node:
+    return tree.Formula(results=(result,), operands=(value,), compute=lambda terms: [terms[0].cast(dtype_of(result))])
 
 
 def _nestable(layout: list[Axis]) -> list[Axis]:
