@@ -65,6 +65,17 @@ def narrow_parts(product: Product) -> list[Part]:
     return [part for op in block.ops for part in parts if part.value.owner is op]
 
 
+def fewest_bits(product: Product) -> int:
+    """Of the parts that each term has one of."""
+    return min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
+
+
+def is_dequantised(product: Product) -> bool:
+    """Whether the operand is computed from parts that are narrower than itself."""
+    whole = before_widening(yielded(product.op.rhs.block)[0])
+    return narrow_parts(product) != [Part.whole(whole)]
+
+
 def needed_ops(block: Block, values: Iterable[SSAValue], given: Iterable[SSAValue] = ()) -> list[Operation]:
     """The ops of a block that compute some values from those that are given, in order."""
     wanted, known, names, found = set(values), set(given), set[str](), []

@@ -121,12 +121,23 @@ class CpuChoices:
         is_far = shape.batch * shape.n * shape.k * weight_bytes >= self.target.l2_bytes // 4
         if shape.m > (8 if frozen else 16) or shape.k < 8 * lanes or not is_far or self._is_steered:
             return None
+        tile = self._streams(shape, lanes, spare=1)
+        sums = tile.rows * tile.streams
+        vectors = max(n for n in (1, 2, 4) if n == 1 or (sums * n <= 8 and shape.k >= 8 * n * lanes))
+        return replace(tile, terms=vectors * lanes)
+
+    def field_tile(self, shape: MatmulShape, frozen: bool) -> StreamTile | None:
+        """The same where several weights share a byte or a word, and have not been packed. `terms` counts those."""
+        is_few = shape.m <= self.target.vector_registers // (4 if frozen else 2)
+        return self._streams(shape, 16, spare=2) if is_few and not self._is_steered else None
+
+    def _streams(self, shape: MatmulShape, terms: int, spare: int) -> StreamTile:
+        """Beside its sums, each stream needs so many spare vectors of terms."""
+        vectors = self.target.vector_registers // _ceildiv(terms * shape.element_bytes, self.target.vector_bytes)
         rows = min(range(1, 7), key=lambda rows: _ceildiv(shape.m, rows) * (rows + 1))
-        fitting = (n for n in (4, 3, 2) if (rows + 1) * n < self.target.vector_registers and shape.n % n == 0)
-        streams = next(fitting, 1)
-        vectors = max(n for n in (1, 2, 4) if n == 1 or (rows * streams * n <= 8 and shape.k >= 8 * n * lanes))
+        streams = next((n for n in (4, 3, 2) if (rows + spare) * n < vectors and shape.n % n == 0), 1)
         columns = max(shape.batch * shape.n // (4 * streams * self.target.cores), 1)
-        return StreamTile(rows, streams, vectors * lanes, min(1 << columns.bit_length() - 1, 2 * lanes))
+        return StreamTile(rows, streams, terms, min(1 << columns.bit_length() - 1, 2 * terms))
 
     def turns_squares(self, shape: MatmulShape, weight_bytes: int) -> bool:
         """Whether to transpose a right operand in registers, if its terms lie along memory and are too few to stream.
@@ -159,9 +170,9 @@ class CpuChoices:
         return 4 * self.target.vector_bytes // element_bytes if weight_bits < 8 else 0
 
     def copies_weights(self, frozen_bytes: int) -> bool:
-        """Whether a model of this size keeps its weights of a byte or more in panels too, which doubles their memory.
+        """Whether a model of this size keeps its weights in panels too, which doubles their memory.
 
-        Without the copy, a product of 32 rows takes up to a fifth longer, and one of 128 some 5%.
+        Without the copy, a product of 32 rows takes up to a quarter longer, and one of 128 some 5%.
         """
         return frozen_bytes <= 1 << 30
 
@@ -216,7 +227,7 @@ class CpuChoices:
     def commutes_product(self, shape: MatmulShape) -> bool:
         """Whether to pack the left operand for a dot instruction, and leave an unfrozen right one where it lies."""
         is_far = shape.n * shape.k * shape.element_bytes >= self.target.l2_bytes
-        return shape.batch == 1 and 32 <= shape.m <= shape.n // 2 and shape.k >= 256 and is_far
+        return shape.batch == 1 and 8 < shape.m <= shape.n // 2 and shape.k >= 256 and is_far
 
     def takes_winograd(self, shape: MatmulShape) -> bool:
         """Whether a frozen 3x3 convolution becomes these 16 products. It changes how the convolution rounds.

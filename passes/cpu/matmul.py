@@ -22,17 +22,21 @@ from toroid.dialects import loop
 from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import Expr
+from toroid.passes.analysis.bit_fields import bit_fields
 from toroid.passes.analysis.contractions import Product, plain_load, run_length
+from toroid.passes.analysis.narrow_parts import is_dequantised
 from toroid.passes.analysis.nests import address, op_cost, ranges_of
 from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.choices.gpu import power_of_two_above
 from toroid.passes.cpu.planner import Planner, Vector
+from toroid.passes.cpu.unpacking import split_fields
 from toroid.passes.loop.fusion_cost import bytes_of
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.program import Program
 
 _LONGEST_PIECE = 32
 """How many steps along k may pass between two prefetches."""
+_LEAST_SLICE = 32
 _CACHED_BYTES = 1 << 16
 """A right operand this small is not worth prefetching."""
 _NAMES = "top rows left columns slice terms band row panel column piece term sums rhs lhs"
@@ -41,6 +45,13 @@ _NAMES = "top rows left columns slice terms band row panel column piece term sum
 def blockable(owner: loop.Loop) -> Product | None:
     is_simple = not any(isinstance(inner, loop.ForOp | loop.LocalOp) for inner in owner.block.walk())
     return Product.of(owner) if is_simple else None
+
+
+def dequantises_slices(product: Product) -> bool:
+    """Whether a right operand stays narrow for a dot instruction of floats, and is widened to it a slice at a time."""
+    terms = product.k.extent
+    is_even = terms.constant and terms % _LEAST_SLICE == 0 and product.adjacent_terms() in (1, terms)
+    return bool(is_even) and product.dtypes[-1].is_float and is_dequantised(product)
 
 
 def part_images(draft: Draft, choices: Choices) -> None:
@@ -69,6 +80,7 @@ class ProductShape:
         self.height, self.width = blocking.tile_rows * blocking.row_tiles, blocking.tile_columns * blocking.column_tiles
         self.run = product.run_of_lhs(self.entry)
         self.fixes_order = program.fixes_order and self.dtype.is_float
+        self.fields, self.dequantises = bit_fields(product), dequantises_slices(product)
         self.instruction = None if self.fixes_order else self._instruction(program.instructions)
         if self.fixes_order:
             self.depth, self.piece = product.k.extent.constant or blocking.depth, None
@@ -80,6 +92,16 @@ class ProductShape:
         if self.window:
             self.depth = max(self.depth // self.window, 1) * self.window
             self.piece = None if self.instruction is None else self.window
+        if self.instruction is not None and self.dequantises:
+            self.depth = self._even_depth()
+        elif self.fields is not None and self.piece is None and not self.window and self.fields.period < self.depth:
+            self.depth += -self.depth % self.fields.period
+
+    def _even_depth(self) -> int:
+        """One that leaves no short slice, and cuts no run of fields if it can."""
+        terms, period = self.product.k.extent.offset, 1 if self.fields is None else self.fields.period
+        depths = (n for n in range(_LEAST_SLICE, max(self.depth, _LEAST_SLICE) + 1, _LEAST_SLICE) if terms % n == 0)
+        return max(depths, key=lambda n: (n % period == 0, n))
 
     def _window(self) -> int:
         """A length in which a narrow left operand's terms lie side by side, if they do so only within a window."""
@@ -89,12 +111,13 @@ class ProductShape:
         return next((n for n in range(min(run, self.depth), 0, -1) if run % n == 0 and n % step == 0), 0)
 
     def _instruction(self, usable: Sequence[Instruction]) -> Instruction | None:
-        """One that the right operand has been packed for."""
-        width, depth = self.product.panels() or (0, 1)
-        offered = [each for each in usable if each.depth == depth and self.product.suits(each)]
-        if not offered or width % self.blocking.tile_columns:
-            return None
-        return self.planner.choices.dot_instruction(offered, self.product.shape(self.entry), True)
+        """One that the right operand has been packed for, or that it can be dequantised for."""
+        product = self.product
+        offered = [each for each in usable if product.suits(each)]
+        if not self.dequantises:
+            width, depth = product.panels() or (0, 1)
+            offered = [each for each in offered if each.depth == depth and width % self.blocking.tile_columns == 0]
+        return self.planner.choices.dot_instruction(offered, product.shape(self.entry), True) if offered else None
 
     def _slices(self, run: int | None) -> tuple[int, int | None]:
         """The depth of a slice, and the length of the pieces that make it up, if it is cut into any."""
@@ -128,7 +151,7 @@ class ProductShape:
     def reads_rhs_in_place(self) -> bool:
         product, columns = self.product, self.blocking.tile_columns
         if self.instruction is not None:
-            return True
+            return not self.dequantises
         if (load := plain_load(product.op.rhs.block)) is None:
             return False
         offset, panel = self.planner.addresses[load], product.panel()
@@ -215,12 +238,9 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     draft.reorder(panel, row, column)
     each_slice = left if has_one_slice else slice_
 
-    if not shape.reads_rhs_in_place():
+    if shape.instruction is None and not shape.reads_rhs_in_place():
         draft.stage("rhs", of=terms, at=each_slice, layout=[panel, terms, column], name=rhs)
-        if shape.transposes_rhs():
-            draft.reorder(f"{rhs}_{column}", f"{rhs}_{terms}")
-            draft.vectorize(f"{rhs}_{terms}", lanes, dim=1)
-        draft.vectorize(f"{rhs}_{column}", lanes)
+        _fill_panels(draft, shape, rhs, f"{rhs}_{terms}", f"{rhs}_{column}")
     instruction, summed = shape.instruction, terms
     is_staged = shape.run is None if instruction is None else not shape.lhs_suits(instruction)
     dtype, step = ("", 1) if instruction is None else (instruction.lhs, instruction.depth)
@@ -244,6 +264,13 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
         if shape.window:
             draft.split(f"{lhs}_{terms}", shape.window, f"{lhs}_{piece}", f"{lhs}_{term}")
         draft.vectorize(f"{lhs}_{term if shape.window else terms}", lanes * step)
+    if instruction is not None and not shape.reads_rhs_in_place():
+        if summed == terms:
+            draft.split(terms, step, piece, summed := term)
+        draft.stage("rhs", of=term, at=each_slice, layout=[panel, piece, column, term], name=rhs, dtype=instruction.rhs)
+        draft.reorder(f"{rhs}_{term}", f"{rhs}_{column}")
+        draft.merge(f"{rhs}_{piece}", f"{rhs}_{term}", into=f"{rhs}_{terms}")
+        _fill_panels(draft, shape, rhs, f"{rhs}_{terms}", f"{rhs}_{column}")
 
     with draft.attempt():
         draft.skip(panel)
@@ -262,6 +289,23 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     for tensor in dict.fromkeys(map(draft.name_of, shape.far_accesses() if epilogue.rows is None else ())):
         with draft.attempt():
             draft.prefetch(tensor, band, min(shape.width, 4 * blocking.tile_columns))
+
+
+def _fill_panels(draft: Draft, shape: ProductShape, local: str, terms: str, column: str) -> None:
+    """Vectorise the loop that stages the right operand."""
+    lanes = shape.lanes
+    if shape.fields is not None and shape.depth % shape.fields.period == 0:
+        draft.split(column, lanes, part := f"{local}_part", column)
+        draft.reorder(part, terms)
+        axes = split_fields(draft, terms, shape.fields, lanes)
+        draft.unroll(axes.field)
+        draft.vectorize(axes.cell, dim=1)
+    elif shape.transposes_rhs():
+        draft.reorder(column, terms)
+        draft.vectorize(terms, lanes, dim=1)
+    elif shape.instruction is not None:
+        draft.vectorize(terms, 4 * shape.instruction.depth, dim=1)
+    draft.vectorize(column, lanes)
 
 
 def _pad(draft: Draft, name: str, filling: str) -> None:

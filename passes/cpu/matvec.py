@@ -14,13 +14,16 @@ from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
-from toroid.passes.analysis.contractions import Product, address_of, plain_load, runs_along
+from toroid.passes.analysis.bit_fields import bit_fields, lie_by_rows
+from toroid.passes.analysis.contractions import Product, address_of, before_widening, plain_load, runs_along
+from toroid.passes.analysis.narrow_parts import fewest_bits
 from toroid.passes.choices import Choices, StreamTile
+from toroid.passes.cpu.unpacking import FieldAxes, split_fields
 from toroid.passes.steps.draft import Draft
 
 _LONGEST_WORD = 16
 """In weights."""
-_NAMES = "stream place left column slice terms band row sums"
+_NAMES = "stream place left column slice terms band row sums lhs"
 
 
 def is_streamed(nest: loop.NestOp, entry: Entry, choices: Choices) -> bool:
@@ -35,26 +38,43 @@ def stream(draft: Draft, choices: Choices) -> None:
             write(draft, choices)
 
 
+def panel_width(product: Product, choices: Choices) -> int:
+    """How many columns lie side by side, if `pack` has laid narrow weights out so, or if they came that way."""
+    if plain_load(product.op.rhs.block) is not None:
+        return 0
+    panel, best = product.panel() or 0, choices.vector_panel(fewest_bits(product), dtype_of(product.op.result).size)
+    return best if best and not 0 < panel <= 2 * best and lie_by_rows(product, best) else panel
+
+
 def _unpacked_rows(nest: loop.NestOp, entry: Entry, choices: Choices) -> int:
-    """How many rows share each unpacking, if `pack` has put the weights several to a word. Else zero."""
+    """How many rows share each unpacking, if the weights lie in panels, several to a word. Else zero."""
     product = Product.with_columns(nest)
-    if product is None or product.panel() is None or plain_load(product.op.rhs.block) is not None:
+    if product is None or not panel_width(product, choices):
         return 0
     runs = _runs(_loads(product), product.k)
-    if not runs or runs[0] > _LONGEST_WORD or runs[-1] % runs[0]:
+    if not runs or (runs[0] > _LONGEST_WORD and fewest_bits(product) >= 8) or runs[-1] % runs[0]:
         return 0
     if not product.op.rows.data:
         return 1
     is_free = product.m.extent.constant and not target_of(entry.func).batch_invariant
-    return choices.unpacked_rows(product.shape(entry)) if is_free else 0
+    height = choices.unpacked_rows(product.shape(entry)) if is_free else 0
+    return 0 if rounds_weights(product) and height != product.m.extent else height
+
+
+def rounds_weights(product: Product) -> bool:
+    """Whether each is rounded to a narrow float once it is unpacked. Its scale then can't be applied once a group."""
+    _, weights, total = product.dtypes
+    return weights.is_float and weights is not total
 
 
 def _stream_panels(draft: Draft, choices: Choices) -> None:
     product = Product.with_columns(draft.op)
     if product is None or not (height := _unpacked_rows(draft.op, draft.program.entry, choices)):
         return
-    width, loads = product.panel() or 0, _loads(product)
+    width, loads = panel_width(product, choices), _loads(product)
     runs = _runs(loads, product.k)
+    if runs[0] > _LONGEST_WORD:  # neighbouring columns share the bytes
+        runs.insert(0, 1)
     panel, column, group, terms, word, term, band, row = draft.fresh(
         "panel", "column", "group", "terms", "word", "term", "band", "row"
     )
@@ -96,14 +116,18 @@ def stream_tile(nest: loop.NestOp, entry: Entry, choices: Choices, frozen: bool 
         return None
     if target_of(entry.func).batch_invariant:
         return None
-    if product.op.rows.data and not dtype_of(product.op.result).is_float:  # a dot instruction is quicker
+    if frozen and product.op.rows.data and not dtype_of(product.op.result).is_float:  # a dot instruction is quicker
         return None
     loads = [op for op in product.op.walk() if isinstance(op, loop.LoadOp)]
     steps = {load: address_of(load).stride(product.k.name) for load in loads}
-    weights = [load for load in loads if steps[load] == 1 and product.n.name in address_of(load).names]
-    if not weights or any(step not in (0, 1) for load, step in steps.items() if product.op.lhs.is_ancestor(load)):
+    if any(step not in (0, 1) for load, step in steps.items() if product.op.lhs.is_ancestor(load)):
         return None
-    tile = choices.stream_tile(product.shape(entry), dtype_of(weights[0].result).size, frozen)
+    if bit_fields(product) is not None:
+        tile = choices.field_tile(product.shape(entry), frozen)
+    elif weights := [load for load in loads if steps[load] == 1 and product.n.name in address_of(load).names]:
+        tile = choices.stream_tile(product.shape(entry), dtype_of(weights[0].result).size, frozen)
+    else:
+        return None
     return tile if tile is not None and product.n.extent % tile.streams == 0 else None
 
 
@@ -112,7 +136,7 @@ def _stream_rows(draft: Draft, choices: Choices) -> None:
     product = Product.with_columns(draft.op)
     if product is None or (tile := stream_tile(draft.op, draft.program.entry, choices)) is None:
         return
-    stream, place, left, column, slice_, terms, band, row, sums = draft.fresh(*_NAMES.split())
+    stream, place, left, column, slice_, terms, band, row, sums, lhs = draft.fresh(*_NAMES.split())
     grid, rows = [*(axis.name for axis in product.batch), left], product.op.rows.data[-1:]
     with draft.attempt():
         draft.factor(product.n.name, **{stream: Expr.of(tile.streams), place: product.n.extent // tile.streams})
@@ -131,7 +155,32 @@ def _stream_rows(draft: Draft, choices: Choices) -> None:
         if rows:
             draft.vectorize(row, dim=2)
         draft.vectorize(stream, dim=1)
-        draft.vectorize(terms, tile.terms)
+        if (fields := bit_fields(product)) is None:
+            draft.vectorize(terms, tile.terms)
+            return
+        axes = split_fields(draft, terms, fields, tile.terms)
+        if fields.apart == 1:  # the left operand's terms go into the order of the fields
+            layout = [*([band, row] if rows else []), *axes.vectors, axes.field, axes.cell]
+            draft.stage("lhs", of=axes.cell, at=left, layout=layout, name=lhs)
+            draft.vectorize(f"{lhs}_{axes.cell}", tile.terms)
+        _widen_scales(draft, product, axes, tile.terms, at=column, stream=stream)
+        draft.unroll(axes.field)
+        draft.vectorize(axes.cell)
+
+
+def _widen_scales(draft: Draft, product: Product, axes: FieldAxes, lanes: int, *, at: str, stream: str) -> None:
+    """A vector at a time, beforehand. One by one, they take longer than the weights that they belong to."""
+    total, (*outer, inner) = dtype_of(product.op.result), axes.vectors
+    for load in _loads(product):
+        is_widened = all(before_widening(x) is load.result for use in load.result.uses for x in use.operation.results)
+        dtype, (scales,) = dtype_of(load.result), draft.fresh("scales")
+        if dtype.is_float and dtype is not total and is_widened and product.n.name in address_of(load).names:
+            for layout in (axes.vectors[:1], [*outer, axes.field, inner]):
+                with draft.attempt():
+                    draft.stage(draft.name_of(load), at=at, layout=[stream, *layout], name=scales, dtype=total)
+                    draft.vectorize(f"{scales}_{stream}", dim=1)
+                    draft.vectorize(f"{scales}_{layout[-1]}", lanes)
+                    break
 
 
 def _turns_squares(nest: loop.NestOp, entry: Entry, choices: Choices) -> bool:

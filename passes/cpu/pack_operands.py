@@ -6,7 +6,7 @@
 
 A frozen operand is packed whenever that helps, since `hoist-frozen` then does it only once. So is one that a dot
 instruction will take. If that one is large and not frozen, the operands are commuted first, and the smaller is packed.
-Where `Choices.copies_weights` says no, only weights of under a byte count as frozen.
+Where `Choices.copies_weights` says no, weights count as frozen only if they can't be read quickly where they lie.
 """
 
 from __future__ import annotations
@@ -23,12 +23,15 @@ from xdsl.passes import ModulePass
 from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import count
+from toroid.dialects.core.instructions import Instruction
+from toroid.passes.analysis.bit_fields import bit_fields
 from toroid.passes.analysis.contractions import Product, address_of, plain_load, runs_along
-from toroid.passes.analysis.narrow_parts import narrow_parts
+from toroid.passes.analysis.narrow_parts import fewest_bits, is_dequantised
 from toroid.passes.analysis.nests import names_used
-from toroid.passes.choices import Choices, MatmulShape
+from toroid.passes.choices import Choices, MatmulBlocking
 from toroid.passes.context import choices_of, supports
-from toroid.passes.cpu.matvec import stream_tile
+from toroid.passes.cpu.matmul import dequantises_slices
+from toroid.passes.cpu.matvec import panel_width, rounds_weights, stream_tile
 from toroid.passes.loop.hoist_frozen import frozen_tensors, weight_bytes
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.pack import digits_of, is_packed
@@ -54,38 +57,53 @@ def _choose(choices: Choices, frozen: Container[SSAValue], copies: bool, draft: 
         return
 
     def is_kept(product: Product) -> bool:
-        return _is_frozen(product, frozen, entry) and (copies or _fewest_bits(product) < 8)
+        return _is_frozen(product, frozen, entry) and (copies or _needs_copy(product, choices, draft.program))
 
-    shape, once = product.shape(entry), is_kept(product)
-    if not once and _gains_from_commuting(product, shape, choices, draft.program):
+    if not is_kept(product) and _gains_from_commuting(product, choices, draft.program):
         draft.commute(product.k.name)
         product = replace(product, m=product.n, n=product.m)
-        shape, once = product.shape(entry), is_kept(product)
+    shape, once = product.shape(entry), is_kept(product)
     blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
-    bits = _fewest_bits(product) if once else 64
-    if blocking is None or stream_tile(draft.op, entry, choices, once) is not None:
-        if not once:
-            return
+    bits = fewest_bits(product) if once else 64
+    is_streamed = stream_tile(draft.op, entry, choices, once) is not None
+    if is_streamed and bits < 8 and rounds_weights(product):  # in place, a whole group shares the rounding
+        return
+    if blocking is None or (is_streamed and bits >= 8):
         must = draft.program.fixes_order  # then the lanes are columns, whatever the weights
-        columns, depth = choices.vector_panel(0 if must else bits, shape.element_bytes), 1
+        columns, depth = choices.vector_panel(0 if must else bits, shape.element_bytes) if once else 0, 1
+    elif (instruction := _instruction(product, choices, draft.program, once)) is not None:
+        columns, depth = blocking.tile_columns, instruction.depth
+    elif once:
+        is_half = choices.vector_panel(bits, shape.element_bytes) == 2 * blocking.tile_columns
+        columns, depth = blocking.tile_columns * (2 if is_half else 1), 1  # so that a prompt and a token share the copy
     else:
-        offered = [each for each in draft.program.instructions if product.suits(each)]
-        offered = [each for each in offered if not (each.sum.is_float and draft.program.fixes_order)]
-        instruction = choices.dot_instruction(offered, shape, once)
-        blocks = product.m.extent.ceildiv(blocking.tile_rows * blocking.row_tiles)
-        used = names_used(product.op.rhs)
-        repeats = entry.estimate(blocks * count(axis for axis in product.batch if axis.name not in used))
-        pays = once or instruction is not None or choices.packs_ahead(repeats, _is_scrambled(product))
-        columns, depth = blocking.tile_columns if pays else 0, 1 if instruction is None else instruction.depth
-        if depth == 1 and choices.vector_panel(bits, shape.element_bytes) == 2 * columns:
-            columns *= 2  # as for one row, so that a prompt and a token share the copy
+        would_be_kept = _is_frozen(product, frozen, entry) and is_dequantised(product)
+        pays = not would_be_kept and choices.packs_ahead(_repeats(product, blocking, entry), _is_scrambled(product))
+        columns, depth = blocking.tile_columns if pays else 0, 1
     if columns and (depth > (product.panels() or (0, 1))[1] or not is_packed(product, columns)):
         with draft.attempt():
             draft.pack(product.k.name, columns, depth)
 
 
-def _fewest_bits(product: Product) -> int:
-    return min((part.bits for part in narrow_parts(product) if part.group == 1), default=64)
+def _instruction(product: Product, choices: Choices, program: Program, once: bool) -> Instruction | None:
+    """The one to pack for."""
+    offered = [each for each in program.instructions if product.suits(each)]
+    if program.fixes_order or dequantises_slices(product):
+        offered = [each for each in offered if not each.sum.is_float]
+    return choices.dot_instruction(offered, product.shape(program.entry), once)
+
+
+def _repeats(product: Product, blocking: MatmulBlocking, entry: Entry) -> int:
+    """How many programs would each pack the same columns."""
+    blocks, used = product.m.extent.ceildiv(blocking.tile_rows * blocking.row_tiles), names_used(product.op.rhs)
+    return entry.estimate(blocks * count(axis for axis in product.batch if axis.name not in used))
+
+
+def _needs_copy(product: Product, choices: Choices, program: Program) -> bool:
+    """Whether the weights have under a byte, and no schedule reads them quickly where they lie."""
+    if fewest_bits(product) >= 8:
+        return False
+    return program.fixes_order or not (bit_fields(product) or panel_width(product, choices))
 
 
 def _is_frozen(product: Product, frozen: Container[SSAValue], entry: Entry) -> bool:
@@ -94,17 +112,18 @@ def _is_frozen(product: Product, frozen: Container[SSAValue], entry: Entry) -> b
     return bool(loads) and all(load.source in frozen for load in loads) and is_fixed
 
 
-def _gains_from_commuting(product: Product, shape: MatmulShape, choices: Choices, program: Program) -> bool:
-    """Return True if the best instruction can take the right operand as its left one, straight from memory."""
+def _gains_from_commuting(product: Product, choices: Choices, program: Program) -> bool:
+    """Return True if the best instruction can take the right operand as its left one, without transposing it."""
     if None in (product.m.extent.constant, product.k.extent.constant):  # a few rows would leave most lanes idle
         return False
     if program.fixes_order or not product.op.rows.data or not runs_along(product.op.rhs.block, product.k):
         return False
-    if not choices.commutes_product(shape):
+    if not choices.commutes_product(shape := product.shape(program.entry)):
         return False
     lhs, rhs, total = product.dtypes
-    best = choices.dot_instruction([each for each in program.instructions if each.takes(lhs, rhs, total)], shape, False)
-    return best is not None and best.lhs is rhs and best.takes(rhs, lhs, total)
+    offered = [each for each in program.instructions if each.takes(rhs, lhs, total)]
+    best = choices.dot_instruction(offered, replace(shape, m=shape.n, n=shape.m), False)
+    return best is not None and (best.lhs is rhs or not total.is_float)
 
 
 def _is_scrambled(product: Product) -> bool:

@@ -74,7 +74,11 @@ class _Prefetcher:
             self._next_row(passes)
 
     def _distinct(self, accesses: Sequence[kernel.Access]) -> Iterable[kernel.Access]:
-        return {(op.buffer, op.offset): op for op in accesses if self._is_far(op)}.values()
+        """The first of each. LLVM does not merge two loads that have a prefetch between them."""
+        first: dict[tuple[SSAValue, Expr], kernel.Access] = {}
+        for op in filter(self._is_far, accesses):
+            first.setdefault((op.buffer, op.offset.data), op)
+        return first.values()
 
     def _is_far(self, access: kernel.Access) -> bool:
         """Whether it is a direct access to a buffer that is too large to be in cache."""
@@ -97,7 +101,10 @@ class _Prefetcher:
         else:
             return
         if step is not None and gap is not None and step != 0 and gap.names.isdisjoint(LANES):
-            at = (offset + step * self.choices.prefetch_distance(lines)).substitute(_AT_ORIGIN)
+            distance, moved = self.choices.prefetch_distance(lines), self._bytes(step, access)
+            if along == 1 and 0 < 2 * moved < LINE_BYTES:  # several iterations share each line
+                distance *= LINE_BYTES // moved
+            at = (offset + step * distance).substitute(_AT_ORIGIN)
             insert_before(access, kernel.PrefetchOp.make([access.buffer], at=at, lines=lines, step=gap))
 
     def _stream(self, counter: str, access: kernel.Access) -> None:

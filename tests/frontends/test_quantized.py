@@ -7,7 +7,7 @@ import torch
 import torch.ao.quantization.fx._decomposed  # registers PT2E's operators
 
 import toroid
-from support import MACHINES, check, compiled, program, tiled_for, whole_numbers
+from support import MACHINES, check, compiled, whole_numbers
 from toroid.dialects import host
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.types import layout_of
@@ -78,6 +78,9 @@ class HandPacked(torch.nn.Module):
         self.register_buffer("scales", (2.0 ** whole_numbers(columns, 3, 1, below=2)).half())
         self.register_buffer("zeros", whole_numbers(columns, 3, 1))
         self.register_buffer("table", whole_numbers(1 << self.bits))
+        if draw.random() < 0.25:  # as GPTQ has them, with neighbouring columns side by side
+            for name in ("words", "scales", "zeros"):
+                setattr(self, name, getattr(self, name).permute(1, 2, 0).contiguous().permute(2, 0, 1))
 
     def forward(self, x):
         fields = [(self.words >> shift) & (1 << self.bits) - 1 for shift in self.shifts]
@@ -88,30 +91,89 @@ class HandPacked(torch.nn.Module):
             weights = levels.float() * self.scales + self.zeros
         else:
             weights = (levels.float() - (self.zeros if self.meaning == "zeros" else 1 << self.bits - 1)) * self.scales
-        return x @ weights.flatten(1).T
+        return x @ weights.flatten(1).T.to(x.dtype)
 
 
-@pytest.mark.parametrize("seed", range(24))
+class WithoutCopies(toroid.Choices):
+    def copies_weights(self, frozen_bytes):
+        return False
+
+
+def kept_bytes(compiled_program):
+    prepared = (op for op in Entry(compiled_program.module).block.ops if isinstance(op, host.PrepareOp))
+    return sum(each.count.offset * each.dtype.size for op in prepared for each in map(layout_of, op.results))
+
+
+@pytest.mark.parametrize("seed", range(48))
 def test_weights_unpacked_by_hand(seed):
     draw = random.Random(seed)
-    layer, choices = HandPacked(draw), tiled_for(draw.choice(MACHINES))
-    x = whole_numbers(draw.choice([1, 1, 3, 7, 20]), layer.terms)
-    check(layer, x, exact=True, freeze=seed % 4 > 0, choices=choices)
+    layer, choices = HandPacked(draw), toroid.Choices(toroid.Target.named(draw.choice([*MACHINES, "znver4", "znver4"])))
+    dtype = draw.choice([torch.float32, torch.float32, torch.bfloat16])
+    x = whole_numbers(draw.choice([1, 1, 3, 7, 13, 20]), layer.terms, dtype=dtype)
+    check(layer, x, exact=True, freeze=seed % 2 > 0, choices=choices)
 
 
-@pytest.mark.parametrize("has_table", [False, True])
-@pytest.mark.parametrize("rows", [1, 20])
-def test_frozen_weights_stay_narrow(rows, has_table):
-    pairs, scales = torch.randint(256, (64, 8, 16), dtype=torch.uint8), torch.rand(64, 8, 1).half()
-    table = torch.randn(16)
+def int4_product(spelling, dtype=torch.float32):
+    """A function, and the bytes of its weights."""
+    pairs, scales = torch.randint(256, (128, 8, 16), dtype=torch.uint8), (2.0 ** whole_numbers(128, 8, 1)).half()
+    table, zeros = whole_numbers(16), whole_numbers(8, 128, 2)
+    if spelling == "by rows":
+        pairs, scales = (x.permute(1, 2, 0).contiguous().permute(2, 0, 1) for x in (pairs, scales))
 
     def f(x):
-        levels = torch.cat([pairs & 15, pairs >> 4], -1)
-        return x @ ((table[levels.long()] if has_table else levels.float() - 8) * scales).flatten(1).T
+        if spelling == "blocks":
+            return torch.ops.aten._weight_int4pack_mm_for_cpu(x, pairs.view(128, 128), 32, zeros)
+        fields = [pairs & 15, pairs >> 4]
+        levels = torch.cat(fields, -1) if spelling in ("halves", "table") else torch.stack(fields, -1).flatten(2)
+        weights = (table[levels.long()] if spelling == "table" else levels.float() - 8) * scales
+        return x @ weights.flatten(1).T.to(dtype)
 
-    main = Entry(program(toroid.from_torch(f, [torch.ones(rows, 256)]), freeze=True).module).block
-    kept = [layout_of(x) for op in main.ops if isinstance(op, host.PrepareOp) for x in op.results]
-    assert 0 < sum(each.count.offset * each.dtype.size for each in kept) <= 1.2 * (pairs.nbytes + scales.nbytes)
+    return f, pairs.nbytes + scales.nbytes
+
+
+@pytest.mark.parametrize(
+    ("spelling", "dtype"), [("halves", torch.float32), ("table", torch.float32), ("halves", torch.bfloat16)]
+)
+@pytest.mark.parametrize("rows", [10, 40])
+def test_frozen_weights_stay_narrow(rows, spelling, dtype):
+    (f, size), x = int4_product(spelling, dtype), whole_numbers(rows, 256, dtype=dtype)
+    candidate = toroid.compile(
+        toroid.from_torch(f, [x]), freeze=True, choices=toroid.Choices(toroid.Target.named("znver4"))
+    )
+    assert 0 < kept_bytes(candidate) <= 1.2 * size and torch.equal(candidate(x), f(x))
+    assert ("vdpbf16ps" in str(candidate.module)) == (dtype is torch.bfloat16)
+
+
+@pytest.mark.parametrize("spelling", ["halves", "pairs", "table", "by rows", "blocks"])
+@pytest.mark.parametrize("rows", [1, 40, 1700])
+def test_a_large_model_keeps_no_copy_of_its_int4_weights(rows, spelling):
+    (f, size), x = int4_product(spelling), whole_numbers(rows, 256)
+    candidate = toroid.compile(toroid.from_torch(f, [x]), freeze=True, choices=WithoutCopies())
+    assert kept_bytes(candidate) <= 0.2 * size and torch.equal(candidate(x), f(x))
+
+
+@pytest.mark.parametrize("machine", ["znver4", "alderlake", "haswell", "neoverse-n1"])
+@pytest.mark.parametrize("rows", [3, 11, 40])
+def test_an_integer_product_with_weights_that_are_read_in_place(rows, machine):
+    x, weights = (torch.randint(-128, 128, (n, 512), dtype=torch.int8) for n in (rows, 1100))
+    x[0], weights[0], weights[1] = -128, -128, 127
+    traced = toroid.from_torch(lambda x: torch._int_mm(x, weights.T), [x])
+    candidate = toroid.compile(traced, freeze=True, choices=WithoutCopies(toroid.Target.named(machine)))
+    assert torch.equal(candidate(x), (x.double() @ weights.double().T).int())
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])
+def test_arithmetic_on_a_field_has_the_same_bits_when_it_is_looked_up(dtype):
+    top = 8 * dtype.itemsize
+
+    def f(x, scale, shift):
+        fields = [x & 15, x & 5, x >> top - 4, x >> top - 2, x << 4 >> top - 4, x >> shift & 15, x >> top & 15]
+        mixed = (x & 15).float() + (x >> top - 4).float()
+        return [(field - 3).float() / scale for field in fields], mixed, ((x & 7) * 100).bfloat16() * scale.bfloat16()
+
+    x = torch.randint(256, (6, 150 * dtype.itemsize), dtype=torch.uint8).view(dtype)
+    scale = torch.tensor([0.3, -7.0, 0.0, float("inf"), 1e-3, 3.0])[:, None]
+    check(f, x, scale, torch.tensor([0, 1, 4, 7, top - 1, top + 3], dtype=dtype)[:, None], exact=True)
 
 
 @pytest.mark.parametrize("count", [27, 28, 31])

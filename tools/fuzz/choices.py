@@ -108,6 +108,9 @@ class ErraticChoices(Choices):
         choose = self.random.choice
         return choose([StreamTile(choose([1, 2, 3]), choose([1, 2, 3]), choose([2, 8]), choose([1, 4])), None, None])
 
+    def field_tile(self, shape: MatmulShape, frozen: bool) -> StreamTile | None:
+        return self.stream_tile(shape, 1, frozen)
+
     def masked_block(self, rows: int, keys: int) -> int:
         return self.random.choice([1, 2, 4]) if self.trims else 0
 
