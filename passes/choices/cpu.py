@@ -229,6 +229,15 @@ class CpuChoices:
         is_far = shape.n * shape.k * shape.element_bytes >= self.target.l2_bytes
         return shape.batch == 1 and 8 < shape.m <= shape.n // 2 and shape.k >= 256 and is_far
 
+    def commutes_wide_product(self, shape: MatmulShape) -> bool:
+        """Whether to do that without a dot instruction too. A transposition takes as long as some twenty rows do.
+
+        Like `stream_tile`, it gives way to the methods that steer the other schedules.
+        """
+        lanes = self.target.vector_bytes // shape.element_bytes
+        idle = -shape.m % (lanes if shape.m <= lanes else 2 * lanes)
+        return 12 < shape.m <= 64 and 4 * idle < min(shape.m, 32) and not self._is_steered
+
     def takes_winograd(self, shape: MatmulShape) -> bool:
         """Whether a frozen 3x3 convolution becomes these 16 products. It changes how the convolution rounds.
 

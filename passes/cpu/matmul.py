@@ -9,7 +9,7 @@
 
 An operand is read where it lies if that is as good as packing it: a right operand that is in panels already, and a
 left one whose address moves evenly in runs along k, as the windows of a convolution do. While a block is multiplied,
-the next is prefetched.
+the next is prefetched, or the next band if the left operand is much the larger.
 """
 
 from __future__ import annotations
@@ -22,8 +22,9 @@ from toroid.dialects import loop
 from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import Expr
+from toroid.dialects.kernel import LINE_BYTES
 from toroid.passes.analysis.bit_fields import bit_fields
-from toroid.passes.analysis.contractions import Product, plain_load, run_length
+from toroid.passes.analysis.contractions import Product, plain_load, run_length, runs_along
 from toroid.passes.analysis.narrow_parts import is_dequantised
 from toroid.passes.analysis.nests import address, op_cost, ranges_of
 from toroid.passes.choices import Choices, MatmulBlocking
@@ -39,7 +40,7 @@ _LONGEST_PIECE = 32
 _LEAST_SLICE = 32
 _CACHED_BYTES = 1 << 16
 """A right operand this small is not worth prefetching."""
-_NAMES = "top rows left columns slice terms band row panel column piece term sums rhs lhs"
+_NAMES = "top rows left columns slice terms band row panel column piece term dots depth sums rhs lhs"
 
 
 def blockable(owner: loop.Loop) -> Product | None:
@@ -82,18 +83,17 @@ class ProductShape:
         self.fixes_order = program.fixes_order and self.dtype.is_float
         self.fields, self.dequantises = bit_fields(product), dequantises_slices(product)
         self.instruction = None if self.fixes_order else self._instruction(program.instructions)
+        self.step = 1 if self.instruction is None else self.instruction.depth
         if self.fixes_order:
             self.depth, self.piece = product.k.extent.constant or blocking.depth, None
-        elif self.instruction is None:
+        else:
             self.depth, self.piece = self._slices(self.run or product.k.extent.constant)
-        else:  # a slice takes as much of the cache as one of wide terms would
-            self.depth, self.piece = blocking.depth * self.instruction.depth, None
         self.window = 0 if self.run is not None or self.fixes_order else self._window()
         if self.window:
             self.depth = max(self.depth // self.window, 1) * self.window
             self.piece = None if self.instruction is None else self.window
         if self.instruction is not None and self.dequantises:
-            self.depth = self._even_depth()
+            self.depth, self.piece = self._even_depth(), None
         elif self.fields is not None and self.piece is None and not self.window and self.fields.period < self.depth:
             self.depth += -self.depth % self.fields.period
 
@@ -105,7 +105,7 @@ class ProductShape:
 
     def _window(self) -> int:
         """A length in which a narrow left operand's terms lie side by side, if they do so only within a window."""
-        run, step = self.product.adjacent_terms(), 1 if self.instruction is None else self.instruction.depth
+        run, step = self.product.adjacent_terms(), self.step
         if run in (1, self.product.k.extent) or (self.instruction is None and run % self.lanes == 0):
             return 0
         return next((n for n in range(min(run, self.depth), 0, -1) if run % n == 0 and n % step == 0), 0)
@@ -120,20 +120,33 @@ class ProductShape:
         return self.planner.choices.dot_instruction(offered, product.shape(self.entry), True) if offered else None
 
     def _slices(self, run: int | None) -> tuple[int, int | None]:
-        """The depth of a slice, and the length of the pieces that make it up, if it is cut into any."""
-        blocking, k = self.blocking, self.product.k.extent
+        """The depth of a slice, and the length of the pieces that make it up, if it is cut into any.
 
-        def divisor(most: int) -> int:
-            return next((n for n in range(most, 0, -1) if run and run % n == 0), 0)
+        The blocking counts a dot instruction's terms as one, since they take as much of the cache as one wide term.
+        """
+        blocking, k, step = self.blocking, self.product.k.extent, self.step
+        depth, prefetches = blocking.depth * step, self.streamed or self.streamed_lhs
+
+        def divisor(steps: int) -> int:
+            return next((n for n in range(steps * step, 0, -step) if run and run % n == 0), 0)
 
         # One prefetch for each piece then covers the next block, with no bursts.
-        piece = divisor(min(_LONGEST_PIECE, max(blocking.row_tiles, 8))) if self.streamed else 0
-        if not run and self.streamed and k % blocking.depth == 0:  # a symbolic length, in whole slices
-            return blocking.depth, math.gcd(blocking.depth, 8)
-        if not run or (run == k and piece < 4):
-            return blocking.depth, None
-        piece = piece if piece >= 4 else divisor(blocking.depth)
-        return -(-(k.offset // piece) // -(-k.offset // blocking.depth)) * piece, piece
+        piece = divisor(min(_LONGEST_PIECE, max(blocking.row_tiles, 8) if self.streamed else 8)) if prefetches else 0
+        if not run and prefetches and k % depth == 0:  # a symbolic length, in whole slices
+            return depth, math.gcd(blocking.depth, 8) * step
+        if not run or run % step or (run == k and piece < 4 * step):
+            return depth, None
+        piece = piece if piece >= 4 * step else divisor(blocking.depth)
+        return -(-(k.offset // piece) // -(-k.offset // depth)) * piece, piece
+
+    @cached_property
+    def streamed_lhs(self) -> loop.LoadOp | None:
+        """The load of the left operand, if that is much the larger one and comes from memory in rows."""
+        product, load = self.product, plain_load(self.product.op.lhs.block)
+        if load is None or not self._is_outside(load) or not runs_along(product.op.lhs.block, product.k):
+            return None
+        is_tall = self.entry.estimate(product.m.extent) >= 4 * self.entry.estimate(product.n.extent)
+        return load if is_tall and self.planner.choices.prefetches(bytes_of(load.source, self.entry)) else None
 
     @cached_property
     def streamed(self) -> loop.LoadOp | None:
@@ -142,11 +155,14 @@ class ProductShape:
         if load is None and product.panel():
             loads = (op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp))
             load = max(loads, key=lambda op: bytes_of(op.source, self.entry))
-        if load is None or loop.is_internal(load.source) or not isinstance(product.owner, loop.NestOp):
+        if load is None or not self._is_outside(load) or self.streamed_lhs is not None:
             return None
         return (
             load if self.entry.estimate(product.n.extent * product.k.extent) * self.dtype.size > _CACHED_BYTES else None
         )
+
+    def _is_outside(self, load: loop.LoadOp) -> bool:
+        return not loop.is_internal(load.source) and isinstance(self.product.owner, loop.NestOp)
 
     def reads_rhs_in_place(self) -> bool:
         product, columns = self.product, self.blocking.tile_columns
@@ -211,9 +227,8 @@ class ProductShape:
 def schedule_product(draft: Draft, shape: ProductShape) -> None:
     """The product is one of the draft's estimate. If it is the whole nest, its blocks are the grid."""
     product, blocking, lanes, epilogue = shape.product, shape.blocking, shape.lanes, shape.epilogue()
-    top, rows, left, columns, slice_, terms, band, row, panel, column, piece, term, sums, rhs, lhs = draft.fresh(
-        *_NAMES.split()
-    )
+    names = draft.fresh(*_NAMES.split())
+    top, rows, left, columns, slice_, terms, band, row, panel, column, piece, term, dots, depth, sums, rhs, lhs = names
     batch, has_one_slice = [axis.name for axis in product.batch], product.k.extent.ceildiv(shape.depth) == 1
 
     draft.split(product.m.name, shape.height, top, rows)
@@ -243,20 +258,20 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
         _fill_panels(draft, shape, rhs, f"{rhs}_{terms}", f"{rhs}_{column}")
     instruction, summed = shape.instruction, terms
     is_staged = shape.run is None if instruction is None else not shape.lhs_suits(instruction)
-    dtype, step = ("", 1) if instruction is None else (instruction.lhs, instruction.depth)
+    dtype, step = "" if instruction is None else instruction.lhs, shape.step
     if is_staged and shape.lhs_runs_along_rows():
         # It is read in its own order. Spare terms keep the bands from sharing sets of the cache.
         pitch, layout = power_of_two_above(blocking.tile_rows), [band, terms, row]
         if step > 1:
-            draft.split(terms, step, piece, summed := term)
-            layout = [band, piece, row, term]
+            draft.split(terms, step, dots, summed := depth)
+            layout = [band, dots, row, depth]
         spare = [0, -(-lanes // pitch), 0, 0][: len(layout)]
         draft.stage("lhs", of=summed, at=each_slice, layout=layout, spare=spare, name=lhs, dtype=dtype)
         draft.reorder(f"{lhs}_{layout[1]}", f"{lhs}_{band}")
         with draft.attempt():
             draft.pad(f"{lhs}_{row}", to=pitch, filling="zero")
         if step > 1:
-            draft.vectorize(f"{lhs}_{term}", dim=1)
+            draft.vectorize(f"{lhs}_{depth}", dim=1)
         draft.vectorize(f"{lhs}_{row}", pitch)
     elif is_staged:
         draft.stage("lhs", of=terms, at=band, layout=[row, terms], name=lhs, dtype=dtype)
@@ -264,12 +279,13 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
         if shape.window:
             draft.split(f"{lhs}_{terms}", shape.window, f"{lhs}_{piece}", f"{lhs}_{term}")
         draft.vectorize(f"{lhs}_{term if shape.window else terms}", lanes * step)
+    if instruction is not None and summed == terms and (shape.piece is not None or not shape.reads_rhs_in_place()):
+        draft.split(terms, step, dots, summed := depth)
     if instruction is not None and not shape.reads_rhs_in_place():
-        if summed == terms:
-            draft.split(terms, step, piece, summed := term)
-        draft.stage("rhs", of=term, at=each_slice, layout=[panel, piece, column, term], name=rhs, dtype=instruction.rhs)
-        draft.reorder(f"{rhs}_{term}", f"{rhs}_{column}")
-        draft.merge(f"{rhs}_{piece}", f"{rhs}_{term}", into=f"{rhs}_{terms}")
+        layout = [panel, dots, column, depth]
+        draft.stage("rhs", of=depth, at=each_slice, layout=layout, name=rhs, dtype=instruction.rhs)
+        draft.reorder(f"{rhs}_{depth}", f"{rhs}_{column}")
+        draft.merge(f"{rhs}_{dots}", f"{rhs}_{depth}", into=f"{rhs}_{terms}")
         _fill_panels(draft, shape, rhs, f"{rhs}_{terms}", f"{rhs}_{column}")
 
     with draft.attempt():
@@ -281,11 +297,14 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     if not shape.fixes_order:
         draft.use("dot" if instruction is None else instruction.name, summed)
 
-    if shape.piece is not None and summed == terms:
-        draft.split(terms, shape.piece, piece, term)
+    if shape.piece is not None:
+        draft.split(dots if summed == depth else terms, shape.piece // step, piece, term)
         if shape.streamed is not None:
             with draft.attempt():
-                draft.prefetch(draft.name_of(shape.streamed), piece, blocking.tile_columns, ahead=each_slice)
+                draft.prefetch(draft.name_of(shape.streamed), piece, blocking.tile_columns * step, ahead=each_slice)
+        if (load := shape.streamed_lhs) is not None:
+            with draft.attempt():
+                draft.prefetch(draft.name_of(load), piece, LINE_BYTES // dtype_of(load.result).size, ahead=band)
     for tensor in dict.fromkeys(map(draft.name_of, shape.far_accesses() if epilogue.rows is None else ())):
         with draft.attempt():
             draft.prefetch(tensor, band, min(shape.width, 4 * blocking.tile_columns))

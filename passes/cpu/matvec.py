@@ -14,6 +14,7 @@ from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.target import target_of
 from toroid.dialects.core.types import dtype_of
 from toroid.dialects.index import Expr
+from toroid.dialects.kernel import LINE_BYTES
 from toroid.passes.analysis.bit_fields import bit_fields, lie_by_rows
 from toroid.passes.analysis.contractions import Product, address_of, before_widening, plain_load, runs_along
 from toroid.passes.analysis.narrow_parts import fewest_bits
@@ -156,6 +157,8 @@ def _stream_rows(draft: Draft, choices: Choices) -> None:
             draft.vectorize(row, dim=2)
         draft.vectorize(stream, dim=1)
         if (fields := bit_fields(product)) is None:
+            if rows and product.m.extent.offset > tile.rows:
+                terms = _prefetch_next_columns(draft, product, terms, tile.terms, ahead=column)
             draft.vectorize(terms, tile.terms)
             return
         axes = split_fields(draft, terms, fields, tile.terms)
@@ -166,6 +169,17 @@ def _stream_rows(draft: Draft, choices: Choices) -> None:
         _widen_scales(draft, product, axes, tile.terms, at=column, stream=stream)
         draft.unroll(axes.field)
         draft.vectorize(axes.cell)
+
+
+def _prefetch_next_columns(draft: Draft, product: Product, terms: str, lanes: int, *, ahead: str) -> str:
+    """Otherwise memory idles after the first band. Wide weights gain nothing. Returns the inner part of `terms`."""
+    piece, term = draft.fresh("piece", "term")
+    draft.split(terms, lanes, piece, term)
+    for load in (load for load in _loads(product) if address_of(load).stride(product.k.name) == 1):
+        if (size := dtype_of(load.result).size) < dtype_of(product.op.result).size:
+            with draft.attempt():
+                draft.prefetch(draft.name_of(load), piece, LINE_BYTES // size, ahead)
+    return term
 
 
 def _widen_scales(draft: Draft, product: Product, axes: FieldAxes, lanes: int, *, at: str, stream: str) -> None:

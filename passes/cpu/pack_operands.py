@@ -5,7 +5,7 @@
     }                                            }
 
 A frozen operand is packed whenever that helps, since `hoist-frozen` then does it only once. So is one that a dot
-instruction will take. If that one is large and not frozen, the operands are commuted first, and the smaller is packed.
+instruction will take. If it is large and not frozen, the operands may be commuted first, so that it is read in place.
 Where `Choices.copies_weights` says no, weights count as frozen only if they can't be read quickly where they lie.
 """
 
@@ -113,14 +113,14 @@ def _is_frozen(product: Product, frozen: Container[SSAValue], entry: Entry) -> b
 
 
 def _gains_from_commuting(product: Product, choices: Choices, program: Program) -> bool:
-    """Return True if the best instruction can take the right operand as its left one, without transposing it."""
-    if None in (product.m.extent.constant, product.k.extent.constant):  # a few rows would leave most lanes idle
-        return False
+    """Return True if the right operand is better read in place, as the left one, than transposed."""
     if program.fixes_order or not product.op.rows.data or not runs_along(product.op.rhs.block, product.k):
         return False
-    if not choices.commutes_product(shape := product.shape(program.entry)):
+    if not product.k.extent.constant or not choices.commutes_product(shape := product.shape(program.entry)):
         return False
     lhs, rhs, total = product.dtypes
+    if rhs is total:
+        return bool(product.m.extent.constant) and choices.commutes_wide_product(shape)
     offered = [each for each in program.instructions if each.takes(rhs, lhs, total)]
     best = choices.dot_instruction(offered, replace(shape, m=shape.n, n=shape.m), False)
     return best is not None and (best.lhs is rhs or not total.is_float)

@@ -100,11 +100,15 @@ def _following(place: Place, distance: int) -> dict[str, Expr]:
     return {axis.name: after % axis.extent, parent.name: parent.position + after // axis.extent}
 
 
+def _gap(offset: Expr, axis: Axis) -> float:
+    return (offset.stride(axis.name) or ZERO).constant or math.inf
+
+
 def _requests(
     region: _Region, turns: Sequence[Axis], following: dict[str, Expr] | None, run: int
 ) -> Iterator[Prefetch]:
     length, kept, point = region.along.most, list[Axis](), dict[str, Expr]()
-    for axis in reversed(region.across):
+    for axis in sorted(region.across, key=lambda axis: _gap(region.offset, axis)):
         if length.offset < run and region.offset.stride(axis.name) == length:  # a run goes on into its next point
             length, point[axis.name] = length * axis.most, ZERO
         else:

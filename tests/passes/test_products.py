@@ -232,6 +232,22 @@ def test_a_few_rows_transpose_short_keys_in_registers(rows, keys, length, dtype,
     assert "kernel.scratch" not in str(candidate.module) and torch.equal(candidate(*args), f(*args))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_prompt_reads_large_weights_in_place(dynamic, dtype):
+    def f(x, weights):
+        return (torch._int_mm(x, weights.T) if dtype is torch.int8 else x @ weights.T) + 1
+
+    candidate, weights = (
+        compiled(f, choices=toroid.Choices(toroid.Target.named("znver4"))),
+        whole_numbers(2100, 1028, dtype=dtype),
+    )
+    for rows in (30, 2, 17, 130) if dynamic else (14, 64):
+        x = whole_numbers(rows, 1028, dtype=dtype)
+        (torch._dynamo.mark_dynamic if dynamic else torch._dynamo.mark_static)(x, 0)
+        assert torch.equal(candidate(x, weights), f(x, weights))
+
+
 def test_an_overridden_blocking_is_obeyed_for_a_few_rows():
     class Blocks(toroid.Choices):
         def matmul_blocking(self, shape):

@@ -78,6 +78,9 @@ class ErraticChoices(Choices):
     def commutes_product(self, shape: MatmulShape) -> bool:
         return self.random.random() < 0.3
 
+    def commutes_wide_product(self, shape: MatmulShape) -> bool:
+        return True
+
     def product_strip(self, first: MatmulShape, second: MatmulShape) -> int:
         return self.random.choice([0, 2, 3, 8])
 

@@ -31,3 +31,25 @@ func.func @main(%x: !graph.tensor<bf16[520, 256]>, %w: !graph.tensor<bf16[1024, 
   %y = graph.matmul %x, %columns : bf16[520, 1024]
   func.return %y : !graph.tensor<bf16[520, 1024]>
 }
+
+// -----
+
+// Wide weights too, if the rows fill their vectors.
+// CHECK-LABEL: @main
+// CHECK: rows [j] columns [i]
+func.func @main(%x: !graph.tensor<f32[32, 256]>, %w: !graph.tensor<f32[1024, 256]>) -> !graph.tensor<f32[32, 1024]> {
+  %columns = graph.transpose %w dims [1, 0] : f32[256, 1024]
+  %y = graph.matmul %x, %columns : f32[32, 1024]
+  func.return %y : !graph.tensor<f32[32, 1024]>
+}
+
+// -----
+
+// Must not fire: too many lanes would be idle.
+// CHECK-LABEL: @main
+// CHECK: rows [i] columns [j]
+func.func @main(%x: !graph.tensor<f32[40, 256]>, %w: !graph.tensor<f32[1024, 256]>) -> !graph.tensor<f32[40, 1024]> {
+  %columns = graph.transpose %w dims [1, 0] : f32[256, 1024]
+  %y = graph.matmul %x, %columns : f32[40, 1024]
+  func.return %y : !graph.tensor<f32[40, 1024]>
+}
