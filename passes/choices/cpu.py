@@ -172,7 +172,7 @@ class CpuChoices:
     def copies_weights(self, frozen_bytes: int) -> bool:
         """Whether a model of this size keeps its weights in panels too, which doubles their memory.
 
-        Without the copy, a product of 32 rows takes up to a quarter longer, and one of 128 some 5%.
+        Without the copy, a product of 40 rows takes up to half as long again, and one of 128 up to a tenth.
         """
         return frozen_bytes <= 1 << 30
 
