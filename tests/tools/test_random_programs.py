@@ -106,6 +106,13 @@ def test_bounds_on_a_sum_admit_any_order_but_no_lost_term():
     assert found.holds(x.flip(1).cumsum(1)[:, -1].numpy()).all() and not found.holds(x[:, 1:].sum(1).numpy()).any()
 
 
+def test_bounds_let_only_bf16_products_lose_a_subnormal_factor():
+    x, lost = torch.tensor([[2.0**-130, 2.0**126]]), np.float32([[0]])
+    assert not bounds("x[:, :1] @ x[:, 1:]", x).holds(lost).any()
+    found = bounds("(x[:, :1].bfloat16() @ x[:, 1:].bfloat16()).float()", x)
+    assert found.holds(lost).all() and found.holds(lost + 1 / 16).all() and not found.holds(lost + 1 / 8).any()
+
+
 def test_bounds_see_a_dropped_epsilon():
     x = torch.randn(4, 16) / 30
     found = bounds("x * (x.square().mean(-1, keepdim=True) + 1e-5).rsqrt()", x)

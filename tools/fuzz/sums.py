@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ def contracted(lhs: Interval, rhs: Interval, dtype: DType) -> Interval:
     def in_row_or_column(test: Callable[[Interval], Any]) -> Any:
         return test(lhs).any(-1)[..., :, None] | test(rhs).any(-2)[..., None, :]
 
+    lhs, rhs = _maybe_flushed(lhs), _maybe_flushed(rhs)
     inexact = in_row_or_column(lambda x: ~x.is_exact)
     if not dtype.is_float:
         return Interval.exactly(lhs.low @ rhs.low).unknown_where(inexact)
@@ -69,6 +71,15 @@ def contracted(lhs: Interval, rhs: Interval, dtype: DType) -> Interval:
         result = result.unless(infinite, Interval.exactly(dtype.cast(np.einsum("...ik,...kj", lhs.low, rhs.low))))
     unknown = (infinite & inexact) | ~(size + error < np.finfo(dtype.widened.numpy).max)
     return result.unknown_where(unknown).unless(in_row_or_column(lambda x: x.must_be_nan), _nan(dtype))
+
+
+def _maybe_flushed(x: Interval) -> Interval:
+    """The bf16 dot instructions, which eager uses too, take a subnormal factor for zero."""
+    if x.dtype is not DType.BF16:
+        return x
+    size = _size(x).astype(np.float32)
+    is_subnormal = (size > 0) & (size < np.finfo(np.float32).tiny)
+    return x.unless(is_subnormal, replace(Interval.around([x.low, x.high, np.zeros_like(x.low)]), witness=x.witness))
 
 
 def _sum_error(count: Any, size: Any, whole: Any, dtype: DType) -> Any:
