@@ -11,7 +11,6 @@ from toroid.dialects import elem, loop
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import Axis, count
-from toroid.dialects.core.instructions import Instruction
 from toroid.dialects.core.op import yielded
 from toroid.dialects.core.types import dtype_of, layout_of
 from toroid.dialects.index import ONE, ZERO, Expr, Ranges, simplify
@@ -51,12 +50,6 @@ class Product:
         """Those of the operands before they are widened, and that of the sum."""
         lhs, rhs = (dtype_of(before_widening(yielded(region.block)[0])) for region in self.op.regions)
         return lhs, rhs, dtype_of(self.op.result)
-
-    def suits(self, instruction: Instruction) -> bool:
-        """Whether the operands have types that it takes, and the left one's runs of terms hold whole steps of it."""
-        if not instruction.takes(*self.dtypes) or self.k.extent.constant is None:
-            return False
-        return (run := self.adjacent_terms()) == 1 or run % instruction.depth == 0
 
     def adjacent_terms(self) -> int:
         """The length of the runs in which the left operand's terms lie side by side. One if they don't."""

@@ -187,7 +187,7 @@ class CpuChoices:
             # Processors with AMX issue their bf16 dot so slowly that two multiply-adds are quicker.
             is_slow = each.lhs.is_float and self.target.has("amx-bf16")
             fills_register = each.rows == 1 and each.columns * shape.element_bytes == self.target.vector_bytes
-            return fills_register and shape.k % each.depth == 0 and not is_slow
+            return fills_register and shape.k >= each.depth and not is_slow
 
         suitable = filter(suits, offered if frozen or shape.m >= 32 else ())
         return max(suitable, key=lambda each: (each.depth, each.accumulates), default=None)

@@ -38,6 +38,8 @@ from toroid.passes.steps.program import Program
 _LONGEST_PIECE = 32
 """How many steps along k may pass between two prefetches."""
 _LEAST_SLICE = 32
+_LONG_WINDOW = 8
+"""So many neighbouring terms are quicker to copy than to gather across rows."""
 _CACHED_BYTES = 1 << 16
 """A right operand this small is not worth prefetching."""
 _NAMES = "top rows left columns slice terms band row panel column piece term dots depth sums rhs lhs"
@@ -90,8 +92,9 @@ class ProductShape:
             self.depth, self.piece = self._slices(self.run or product.k.extent.constant)
         self.window = 0 if self.run is not None or self.fixes_order else self._window()
         if self.window:
-            self.depth = max(self.depth // self.window, 1) * self.window
-            self.piece = None if self.instruction is None else self.window
+            whole = math.lcm(self.window, self.step)
+            self.depth = max(self.depth // whole, 1) * whole
+            self.piece = self.window if self.instruction is not None and whole == self.window else None
         if self.instruction is not None and self.dequantises:
             self.depth, self.piece = self._even_depth(), None
         elif self.fields is not None and self.piece is None and not self.window and self.fields.period < self.depth:
@@ -105,7 +108,8 @@ class ProductShape:
 
     def _window(self) -> int:
         """A length in which a narrow left operand's terms lie side by side, if they do so only within a window."""
-        run, step = self.product.adjacent_terms(), self.step
+        run = self.product.adjacent_terms()
+        step = math.gcd(run, self.step)
         if run in (1, self.product.k.extent) or (self.instruction is None and run % self.lanes == 0):
             return 0
         return next((n for n in range(min(run, self.depth), 0, -1) if run % n == 0 and n % step == 0), 0)
@@ -113,7 +117,7 @@ class ProductShape:
     def _instruction(self, usable: Sequence[Instruction]) -> Instruction | None:
         """One that the right operand has been packed for, or that it can be dequantised for."""
         product = self.product
-        offered = [each for each in usable if product.suits(each)]
+        offered = [each for each in usable if each.takes(*product.dtypes)]
         if not self.dequantises:
             width, depth = product.panels() or (0, 1)
             offered = [each for each in offered if each.depth == depth and width % self.blocking.tile_columns == 0]
@@ -198,7 +202,7 @@ class ProductShape:
         product, rows = self.product, self.blocking.tile_rows
         vectors = (Vector(axis, self.lanes) for axis in (product.k, product.m))
         along_k, along_m = (self.planner.body_time(product.op.lhs.block.ops, vector) for vector in vectors)
-        return rows <= self.lanes and along_m * self.lanes < along_k * rows
+        return self.window < _LONG_WINDOW and rows <= self.lanes and along_m * self.lanes < along_k * rows
 
     def epilogue(self) -> Vector:
         product, lanes = self.product, self.lanes
@@ -242,6 +246,8 @@ def schedule_product(draft: Draft, shape: ProductShape) -> None:
     # The sums of a whole block are kept if there are several slices, or if the epilogue takes square tiles of them.
     if epilogue.rows is not None:
         draft.accumulate(slice_, outside=rows, name=sums)
+        # Far lines of the result may share a set of the cache, so only a few are written at a time.
+        draft.reorder(f"{sums}_{columns}", f"{sums}_{rows}")
         draft.vectorize(f"{sums}_{rows}", lanes, dim=1)
     draft.split(rows, blocking.tile_rows, band, row)
     if epilogue.rows is None:

@@ -33,6 +33,7 @@ from toroid.passes.context import choices_of, supports
 from toroid.passes.cpu.matmul import dequantises_slices
 from toroid.passes.cpu.matvec import panel_width, rounds_weights, stream_tile
 from toroid.passes.loop.hoist_frozen import frozen_tensors, weight_bytes
+from toroid.passes.loop.split_reductions import even_pieces
 from toroid.passes.steps.draft import Draft
 from toroid.passes.steps.pack import digits_of, is_packed
 from toroid.passes.steps.program import Program
@@ -87,10 +88,13 @@ def _choose(choices: Choices, frozen: Container[SSAValue], copies: bool, draft: 
 
 def _instruction(product: Product, choices: Choices, program: Program, once: bool) -> Instruction | None:
     """The one to pack for."""
-    offered = [each for each in program.instructions if product.suits(each)]
+    shape = product.shape(program.entry)
+    offered = [each for each in program.instructions if each.takes(*product.dtypes)]
     if program.fixes_order or dequantises_slices(product):
         offered = [each for each in offered if not each.sum.is_float]
-    return choices.dot_instruction(offered, product.shape(program.entry), once)
+    if offered and (pieces := choices.product_pieces(shape, False)) > 1:  # `split-reductions` is to come
+        offered = [each for each in offered if even_pieces(product, pieces, each.depth)]
+    return choices.dot_instruction(offered, shape, once)
 
 
 def _repeats(product: Product, blocking: MatmulBlocking, entry: Entry) -> int:

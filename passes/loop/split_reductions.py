@@ -71,8 +71,15 @@ class SplitReductions(ModulePass):
 
 
 def _split_product(draft: Draft, product: Product, wanted: int) -> None:
-    """Pieces of equal length need no masks, so their operands can be read where they lie."""
-    even = (pieces for pieces in range(wanted, 2 * wanted) if product.k.extent % pieces == 0)
     if wanted > 1:
-        pieces = next(even, 0)
+        pieces = even_pieces(product, wanted, (product.panels() or (0, 1))[1])
         draft.rfactor(product.k.name, pieces or wanted, 1 if pieces else _GRANULE)
+
+
+def even_pieces(product: Product, wanted: int, interleaved: int) -> int:
+    """About as many as wanted, or zero. Pieces of equal length need no masks, so operands can be read where they lie.
+
+    Where so many terms are interleaved for a dot instruction, that is worth having fewer pieces for.
+    """
+    counts = (*range(wanted, 2 * wanted), *(range(wanted - 1, 1, -1) if interleaved > 1 else ()))
+    return next((pieces for pieces in counts if product.k.extent % (pieces * interleaved) == 0), 0)

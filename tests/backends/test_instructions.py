@@ -7,8 +7,10 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 
 import toroid
+from support import whole_numbers
 from toroid.backends.llvm.export import export
 from toroid.dialects.core.dtypes import DType
 from toroid.dialects.core.instructions import INSTRUCTIONS
@@ -136,7 +138,7 @@ class Commuting(toroid.Choices):
 @pytest.mark.parametrize("choices", [toroid.Choices, Commuting])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 @pytest.mark.parametrize(("machine", "types"), [("znver4", "bf16 f32"), ("haswell", "i16 i32"), ("znver4", "i8 i32")])
-@pytest.mark.parametrize("sizes", [(32, 64, 128), (37, 44, 83)])
+@pytest.mark.parametrize("sizes", [(32, 64, 128), (37, 44, 83), (33, 43, 40)])
 def test_an_operand_is_interleaved_from_either_layout(sizes, machine, types, order, choices):
     (narrow, wide), (m, k, n) = types.split(), sizes
     stored = [(k, n)[dim] for dim in order]
@@ -151,6 +153,37 @@ def test_an_operand_is_interleaved_from_either_layout(sizes, machine, types, ord
     a, b = (np.random.default_rng(0).integers(-128, 128, shape) for shape in [(m, k), stored])
     compiled = toroid.compile(source, choices=choices(PROCESSORS[machine]))
     assert np.array_equal(compiled(*(x.astype(DType(narrow).numpy) for x in (a, b))), a @ b.transpose(order))
+
+
+@pytest.mark.parametrize("terms", [3, 27, 2047])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_last_odd_term_reads_nothing_beyond_its_row(transposed, terms):
+    x, y = whole_numbers(40, terms, dtype=torch.bfloat16), whole_numbers(terms, 70, dtype=torch.bfloat16)
+    x[1, 0], x[3, -1], y[-1, 5] = torch.nan, torch.inf, -torch.inf
+    x, choices = x.T.contiguous().T if transposed else x, toroid.Choices(PROCESSORS["znver4"])
+    compiled = toroid.compile(toroid.from_torch(torch.matmul, [x, y]), choices=choices)
+    assert "vdpbf16ps" in str(compiled.module)
+    torch.testing.assert_close(compiled(x, y), (x.double() @ y.double()).bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("channels", "size"), [(1, 5), (3, 3), (3, 7), (45, 5)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_windows_of_an_odd_length_get_an_instruction(layout, channels, size):
+    shapes = (2, channels, 15, 18), (40, channels, size, size)
+    x, w = (whole_numbers(*shape, dtype=torch.bfloat16).contiguous(memory_format=layout) for shape in shapes)
+    traced = toroid.from_torch(lambda x, w: torch.conv2d(x, w, padding=1), [x, w])
+    compiled = toroid.compile(traced, choices=toroid.Choices(PROCESSORS["znver4"]))
+    assert "vdpbf16ps" in str(compiled.module)
+    assert torch.equal(compiled(x, w), torch.conv2d(x.double(), w.double(), padding=1).bfloat16())
+
+
+@pytest.mark.parametrize(("terms", "is_even"), [(8 * 1503, True), (12007, False)])
+def test_a_long_sum_is_shared_out_in_whole_steps(terms, is_even):
+    x, y = (whole_numbers(64, terms, dtype=torch.bfloat16) for _ in range(2))
+    choices = toroid.Choices(PROCESSORS["znver4"])
+    compiled = toroid.compile(toroid.from_torch(lambda x, y: x @ y.T, [x, y]), choices=choices)
+    assert ("vdpbf16ps" in str(compiled.module)) == is_even
+    assert torch.equal(compiled(x, y), (x.double() @ y.double().T).bfloat16())
 
 
 def elementwise(spelling, length=21):
