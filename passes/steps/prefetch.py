@@ -101,6 +101,7 @@ def _following(place: Place, distance: int) -> dict[str, Expr]:
 
 
 def _gap(offset: Expr, axis: Axis) -> float:
+    """Runs are asked for in the order of memory. An axis that moves unevenly goes outermost."""
     return (offset.stride(axis.name) or ZERO).constant or math.inf
 
 
