@@ -70,7 +70,7 @@ def lie_by_rows(product: Product, columns: int) -> bool:
         return False
     ranges = Ranges().inside([*product.owner.axes.data, product.k, (LANES[0], Expr.of(columns))])
     lanes = {product.n.name: Expr.of(product.n.name) * columns + LANES[0]}
-    offsets = [address_of(op) for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
+    offsets = map(address_of, product.rhs_loads())
     moving = [at.substitute(lanes) for at in offsets if {product.n.name, product.k.name} <= at.names]
     return bool(moving) and all(shuffle_pattern(simplify(at, ranges), columns) for at in moving)
 

@@ -51,6 +51,9 @@ class Product:
         lhs, rhs = (dtype_of(before_widening(yielded(region.block)[0])) for region in self.op.regions)
         return lhs, rhs, dtype_of(self.op.result)
 
+    def rhs_loads(self) -> list[loop.LoadOp]:
+        return [op for op in self.op.rhs.walk() if isinstance(op, loop.LoadOp)]
+
     def adjacent_terms(self) -> int:
         """The length of the runs in which the left operand's terms lie side by side. One if they don't."""
         load = plain_load(self.op.lhs.block)
@@ -90,10 +93,14 @@ class Product:
         """How wide the panels are, if the right operand lies in panels already: each row of one follows the last."""
         return None if (found := self.panels()) is None else found[0]
 
+    def interleaved(self) -> int:
+        """How many terms of each column lie side by side, as they do in panels for a dot instruction."""
+        return 1 if (found := self.panels()) is None else found[1]
+
     def panels(self) -> tuple[int, int] | None:
         """Their width, and how many terms of each column lie side by side. All its parts must lie so."""
-        loads = (op for op in self.op.rhs.walk() if isinstance(op, loop.LoadOp))
-        found = {self._panels_of(load) for load in loads if any(self.n.name in i.names for i in load.index.data)}
+        loads = (load for load in self.rhs_loads() if any(self.n.name in i.names for i in load.index.data))
+        found = set(map(self._panels_of, loads))
         return found.pop() if len(found) == 1 else None
 
     def _panels_of(self, load: loop.LoadOp) -> tuple[int, int] | None:

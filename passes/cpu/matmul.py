@@ -157,8 +157,7 @@ class ProductShape:
         """The load of the right operand, or of its largest packed part, if it is worth prefetching."""
         product, load = self.product, plain_load(self.product.op.rhs.block)
         if load is None and product.panel():
-            loads = (op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp))
-            load = max(loads, key=lambda op: bytes_of(op.source, self.entry))
+            load = max(product.rhs_loads(), key=lambda op: bytes_of(op.source, self.entry))
         if load is None or not self._is_outside(load) or self.streamed_lhs is not None:
             return None
         return (

@@ -52,7 +52,7 @@ def _unpacked_rows(nest: loop.NestOp, entry: Entry, choices: Choices) -> int:
     product = Product.with_columns(nest)
     if product is None or not panel_width(product, choices):
         return 0
-    runs = _runs(_loads(product), product.k)
+    runs = _runs(product.rhs_loads(), product.k)
     if not runs or (runs[0] > _LONGEST_WORD and fewest_bits(product) >= 8) or runs[-1] % runs[0]:
         return 0
     if not product.op.rows.data:
@@ -72,7 +72,7 @@ def _stream_panels(draft: Draft, choices: Choices) -> None:
     product = Product.with_columns(draft.op)
     if product is None or not (height := _unpacked_rows(draft.op, draft.program.entry, choices)):
         return
-    width, loads = panel_width(product, choices), _loads(product)
+    width, loads = panel_width(product, choices), product.rhs_loads()
     runs = _runs(loads, product.k)
     if runs[0] > _LONGEST_WORD:  # neighbouring columns share the bytes
         runs.insert(0, 1)
@@ -98,10 +98,6 @@ def _stream_panels(draft: Draft, choices: Choices) -> None:
             for run in _runs([load], product.k):
                 axis = word if run == runs[0] else group
                 _prefetch(draft, choices, load, at=axis, run=width, ahead=axis, elements=width * run // runs[0])
-
-
-def _loads(product: Product) -> list[loop.LoadOp]:
-    return [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
 
 
 def _runs(loads: Iterable[loop.LoadOp], k: Axis) -> list[int]:
@@ -175,7 +171,7 @@ def _prefetch_next_columns(draft: Draft, product: Product, terms: str, lanes: in
     """Otherwise memory idles after the first band. Wide weights gain nothing. Returns the inner part of `terms`."""
     piece, term = draft.fresh("piece", "term")
     draft.split(terms, lanes, piece, term)
-    for load in (load for load in _loads(product) if address_of(load).stride(product.k.name) == 1):
+    for load in (load for load in product.rhs_loads() if address_of(load).stride(product.k.name) == 1):
         if (size := dtype_of(load.result).size) < dtype_of(product.op.result).size:
             with draft.attempt():
                 draft.prefetch(draft.name_of(load), piece, LINE_BYTES // size, ahead)
@@ -185,7 +181,7 @@ def _prefetch_next_columns(draft: Draft, product: Product, terms: str, lanes: in
 def _widen_scales(draft: Draft, product: Product, axes: FieldAxes, lanes: int, *, at: str, stream: str) -> None:
     """A vector at a time, beforehand. One by one, they take longer than the weights that they belong to."""
     total, (*outer, inner) = dtype_of(product.op.result), axes.vectors
-    for load in _loads(product):
+    for load in product.rhs_loads():
         is_widened = all(before_widening(x) is load.result for use in load.result.uses for x in use.operation.results)
         dtype, (scales,) = dtype_of(load.result), draft.fresh("scales")
         if dtype.is_float and dtype is not total and is_widened and product.n.name in address_of(load).names:

@@ -20,7 +20,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from toroid.dialects import loop
 from toroid.dialects.core.entry import Entry
 from toroid.dialects.core.fields import count
 from toroid.dialects.core.instructions import Instruction
@@ -60,10 +59,12 @@ def _choose(choices: Choices, frozen: Container[SSAValue], copies: bool, draft: 
     def is_kept(product: Product) -> bool:
         return _is_frozen(product, frozen, entry) and (copies or _needs_copy(product, choices, draft.program))
 
-    if not is_kept(product) and _gains_from_commuting(product, choices, draft.program):
+    once = is_kept(product)
+    if not once and _gains_from_commuting(product, choices, draft.program):
         draft.commute(product.k.name)
         product = replace(product, m=product.n, n=product.m)
-    shape, once = product.shape(entry), is_kept(product)
+        once = is_kept(product)
+    shape = product.shape(entry)
     blocking = choices.matmul_blocking(shape) if product.op.rows.data else None
     bits = fewest_bits(product) if once else 64
     is_streamed = stream_tile(draft.op, entry, choices, once) is not None
@@ -81,7 +82,7 @@ def _choose(choices: Choices, frozen: Container[SSAValue], copies: bool, draft: 
         would_be_kept = _is_frozen(product, frozen, entry) and is_dequantised(product)
         pays = not would_be_kept and choices.packs_ahead(_repeats(product, blocking, entry), _is_scrambled(product))
         columns, depth = blocking.tile_columns if pays else 0, 1
-    if columns and (depth > (product.panels() or (0, 1))[1] or not is_packed(product, columns)):
+    if columns and (depth > product.interleaved() or not is_packed(product, columns)):
         with draft.attempt():
             draft.pack(product.k.name, columns, depth)
 
@@ -111,7 +112,7 @@ def _needs_copy(product: Product, choices: Choices, program: Program) -> bool:
 
 
 def _is_frozen(product: Product, frozen: Container[SSAValue], entry: Entry) -> bool:
-    loads = [op for op in product.op.rhs.walk() if isinstance(op, loop.LoadOp)]
+    loads = product.rhs_loads()
     is_fixed = names_used(product.op.rhs).isdisjoint(entry.sizes)
     return bool(loads) and all(load.source in frozen for load in loads) and is_fixed
 

@@ -72,7 +72,7 @@ class SplitReductions(ModulePass):
 
 def _split_product(draft: Draft, product: Product, wanted: int) -> None:
     if wanted > 1:
-        pieces = even_pieces(product, wanted, (product.panels() or (0, 1))[1])
+        pieces = even_pieces(product, wanted, product.interleaved())
         draft.rfactor(product.k.name, pieces or wanted, 1 if pieces else _GRANULE)
 
 

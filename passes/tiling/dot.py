@@ -11,11 +11,10 @@ from toroid.dialects import kernel, loop
 from toroid.dialects.core.fields import Axis
 from toroid.dialects.core.types import TileType, dtype_of
 from toroid.dialects.index import ONE, ZERO, Expr, maximum
-from toroid.dialects.index.extents import upper_bounds
 from toroid.dialects.kernel import LANES, padded
 from toroid.passes.builder import Values
 from toroid.passes.tiling.builder import Scope
-from toroid.passes.tiling.sweep import Sweep, sweep_all
+from toroid.passes.tiling.sweep import Sweep, may_have_tail, sweep_all
 
 if TYPE_CHECKING:
     from toroid.passes.tiling.tiler import Tiler
@@ -23,11 +22,7 @@ if TYPE_CHECKING:
 
 def along(scope: Scope, axis: Axis, start: Expr, size: int, lane: int) -> Scope:
     """With so many points of an axis across a lane."""
-    return _with_terms(scope.with_lane(lane, size), axis, start, Expr.of(LANES[lane]), _has_tail(axis, size))
-
-
-def _has_tail(axis: Axis, size: int) -> bool:
-    return any(bound % size != 0 for bound in upper_bounds(axis.extent))
+    return _with_terms(scope.with_lane(lane, size), axis, start, Expr.of(LANES[lane]), may_have_tail(axis, size))
 
 
 def _with_terms(scope: Scope, axis: Axis, start: Expr, within: Expr, masked: bool) -> Scope:
@@ -48,7 +43,8 @@ def tile_of_product(op: loop.ContractOp, tiler: Tiler, scope: Scope, depth: int)
     (rows, columns), using = padded(scope.tile, 2), "" if op.using is None else op.using.data
     if depth > 1:
         sweep = replace(sweep, axis=Axis(k.name, k.extent.ceildiv(depth)), place=None, peel=tiler.peels_tails)
-    peels = tiler.peels_tails and _has_tail(k, depth)
+    has_tail = may_have_tail(k, depth)
+    peels = tiler.peels_tails and has_tail
     has_one_step = depth > 1 and sweep.most_tiles == 1 and not peels
     if has_one_step:  # a mask takes the place of the loop
         sweep = replace(sweep, axis=Axis(k.name, ONE))
@@ -83,7 +79,7 @@ def tile_of_product(op: loop.ContractOp, tiler: Tiler, scope: Scope, depth: int)
 
     def all_steps(around: Scope, sums: Values) -> Values:
         if not peels:
-            return steps(around, sums, sweep, ZERO, _has_tail(k, depth))
+            return steps(around, sums, sweep, ZERO, has_tail)
         whole = maximum(k.extent, 0) // depth
         sums = steps(around, sums, Sweep(Axis(k.name, whole)), ZERO, masked=False)
         return steps(around, sums, Sweep(Axis(k.name, sweep.axis.extent - whole)), whole, masked=True)

@@ -20,6 +20,10 @@ Step = Callable[[Scope, Values], Values]
 _MAX_PIECES = 6
 
 
+def may_have_tail(axis: Axis, width: int) -> bool:
+    return any(bound % width != 0 for bound in upper_bounds(axis.extent))
+
+
 @dataclass(frozen=True)
 class Sweep:
     axis: Axis
@@ -51,7 +55,7 @@ class Sweep:
 
     def build(self, builder: KernelBuilder, scope: Scope, state: Values, step: Step) -> Values:
         extent = self.axis.extent
-        has_tail = any(bound % self.width != 0 for bound in upper_bounds(extent))
+        has_tail = may_have_tail(self.axis, self.width)
         if not extent.names.isdisjoint(scope.axes):
             extent = scope.index(extent)
             extent = extent if not has_tail or scope.ranges.proves(extent) else maximum(extent, 0)
